@@ -1,0 +1,1 @@
+"""Thin Ray actors, the pool that owns them, and the cluster that they run on."""

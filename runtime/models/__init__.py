@@ -1,0 +1,1 @@
+"""Model providers: one history, several wire formats."""

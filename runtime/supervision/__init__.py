@@ -1,0 +1,1 @@
+"""What the supervisor does, one concern to a module."""

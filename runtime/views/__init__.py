@@ -1,0 +1,1 @@
+"""What people read of a run. Each view is computed from the journal."""

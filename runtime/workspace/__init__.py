@@ -1,0 +1,1 @@
+"""The user's files: labels on disk, the sandbox, snapshots and checkouts."""
