@@ -1,0 +1,137 @@
+"""One request to one model server: the connection, the wait, and the name of what went wrong."""
+
+import asyncio
+import ipaddress
+import os
+from contextlib import suppress
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from mobula.runtime.models.base import Endpoint, Fault, ModelError
+from mobula.runtime.models.faults import http_fault, one_line
+from mobula.runtime.models.reading import Reader
+
+_CONNECT_SECONDS = 30
+_DRAIN_SECONDS = 0.25
+_MAX_ERROR_BYTES = 2**16
+
+
+def new_session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+    )
+
+
+def proxy_for(url: URL) -> URL | None:
+    """The proxy that the environment names. What is meant for this machine never leaves it through one."""
+    host = url.host or ""
+    with suppress(ValueError):
+        if host == "localhost" or ipaddress.ip_address(host).is_loopback:
+            return None
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(f"{host}:{url.port}"):
+        return None
+    with suppress(ValueError):
+        if (found := URL(proxy if "://" in proxy else f"http://{proxy}")).scheme in ("http", "https"):
+            return found
+    raise ModelError(Fault("fatal", f"The proxy that the environment sets for {host} is not an http or https URL."))
+
+
+class Server:
+    """Where an endpoint's requests go. All that is the same for each of them is worked out once."""
+
+    def __init__(self, session: aiohttp.ClientSession, endpoint: Endpoint, path: str, headers: dict[str, str]) -> None:
+        base = URL(endpoint.url)
+        self.url = base.with_path(base.raw_path.rstrip("/") + path, encoded=True, keep_query=True)
+        self.quirks: set[str] = set()  # what its errors have taught us about the requests that it takes
+        self._session = session
+        self._endpoint = endpoint
+        self._headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "mobula", **headers})
+        self._proxy = proxy_for(base)
+
+    async def post(self, body: bytes, reader: Reader, timeout: float) -> None:
+        """Give `reader` a whole reply, or raise `ModelError`."""
+        try:
+            return await self._exchange(body, reader, timeout)
+        except ModelError as error:
+            fault = error.fault
+        except aiohttp.ClientSSLError as error:
+            fault = Fault("fatal", f"failed the TLS handshake: {error.__cause__}")
+        except aiohttp.ClientConnectorError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            route = f" through the proxy {self._proxy.host}" if self._proxy else ""
+            fault = Fault("unreachable", f"cannot be reached{route} ({cause}). Is it running, and the base URL right?")
+        except aiohttp.ConnectionTimeoutError:
+            fault = Fault("unreachable", f"accepted no connection in {_CONNECT_SECONDS} s. Is the base URL right?")
+        except aiohttp.ClientHttpProxyError as error:  # its text holds the proxy's password
+            fault = Fault("unreachable", f"cannot be reached: the proxy answered {error.status}.")
+        except TimeoutError:
+            fault = Fault("timeout", f"timed out: no progress for {timeout:g} s (limits.model_timeout_seconds).")
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            fault = Fault("transient", f"broke off its response ({type(error).__name__}).")
+        key = self._endpoint.key
+        words = fault.message.replace(key, "[key]") if key else fault.message
+        fault.message = one_line(f"{self._endpoint!r} at {self.url.origin()} {words}")
+        raise ModelError(fault)
+
+    async def _exchange(self, body: bytes, reader: Reader, timeout: float) -> None:
+        async with asyncio.timeout(None) as scope:
+            watch = _Watch(scope, timeout)
+            try:
+                async with self._session.post(
+                    self.url, data=body, headers=self._headers, proxy=self._proxy, allow_redirects=False
+                ) as response:
+                    content = response.content
+                    if response.status != 200:
+                        raise ModelError(http_fault(response.status, response.headers, await _start_of(content)))
+                    while not reader.ended and (chunk := await content.readany()):
+                        if reader.feed(chunk):
+                            watch.progress()
+                    watch.stop()
+                    reader.finish()
+                    if not content.is_eof():
+                        await _drain(content)
+            finally:
+                watch.stop()
+
+
+class _Watch:
+    """Expires a scope after a time without progress. Progress only notes the time, which costs less than a timer."""
+
+    def __init__(self, scope: asyncio.Timeout, seconds: float) -> None:
+        self._scope, self._seconds, self._loop = scope, seconds, asyncio.get_running_loop()
+        self.progress()
+        self._timer = self._loop.call_later(seconds, self._check)
+
+    def progress(self) -> None:
+        self._deadline = self._loop.time() + self._seconds
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+    def _check(self) -> None:
+        if self._loop.time() < self._deadline:
+            self._timer = self._loop.call_at(self._deadline, self._check)
+        else:
+            self._scope.reschedule(self._deadline)
+
+
+async def _start_of(content: aiohttp.StreamReader) -> bytes:
+    try:
+        return await content.readexactly(_MAX_ERROR_BYTES)
+    except asyncio.IncompleteReadError as short:
+        return short.partial
+
+
+async def _drain(content: aiohttp.StreamReader) -> None:
+    """A connection is reused only if its response was read to the end, which may trail the last event."""
+    with suppress(TimeoutError, aiohttp.ClientError):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            while await content.readany():
+                pass
