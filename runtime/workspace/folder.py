@@ -1,0 +1,224 @@
+"""Exact reads and atomic writes in a folder that a model may have shaped: never through a symlink, never in `.git`."""
+
+import hashlib
+import os
+import shutil
+import stat
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec import Struct
+
+MAX_FILE = 10 * 2**20
+_PARTIAL = ".mobula-partial"  # a fixed name, so that the next write clears what a killed one left
+_RESERVED = {"", ".", "..", ".git", _PARTIAL}
+_SETTLED_NS = 2 * 10**9  # a younger file could change again within one tick of the file system's clock
+
+
+class Version(Struct, frozen=True, array_like=True, gc=False):
+    """A file or symlink. `blob` is git's id for the content or, if that is too large or unreadable, a stand-in."""
+
+    mode: int
+    blob: str
+
+    @property
+    def opaque(self) -> bool:
+        return self.blob.startswith("~")
+
+    @property
+    def link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
+
+Manifest = dict[str, Version]
+Stamps = dict[str, tuple[str, Version]]  # what lets a later look skip reading a file
+
+
+def blob_id(data: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
+
+
+def is_plain(path: str) -> bool:
+    """Whether a relative path stays in its folder and out of `.git`."""
+    return _RESERVED.isdisjoint(path.lower().split("/")) and "\0" not in path
+
+
+def parents(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def names(paths: Iterable[str]) -> list[str]:
+    """Paths for people and models: sorted, with the bytes that are not UTF-8 spelled out."""
+    return sorted(os.fsencode(path).decode(errors="backslashreplace") for path in paths)
+
+
+def differing(before: Manifest, after: Manifest) -> list[str]:
+    return sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
+
+
+class Folder:
+    """Paths are relative to `root`. What lies behind a symlinked folder does not exist here."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def versions(
+        self, paths: Iterable[str], stamps: Stamps | None = None, keep: Callable[[str, bytes], None] | None = None
+    ) -> Manifest:
+        """Those of the paths that are files or symlinks. `keep` gets the id and content of each one that is read."""
+        stamps = {} if stamps is None else stamps
+        settled = time.time_ns() - _SETTLED_NS
+        found = {}
+        for path, folder, name, status in self._statuses(paths):
+            stamp = f"{status.st_ctime_ns} {status.st_mtime_ns} {status.st_size} {status.st_ino} {status.st_mode}"
+            if (known := stamps.get(path)) and known[0] == stamp:
+                found[path] = known[1]
+                continue
+            mode = stat.S_IFLNK if stat.S_ISLNK(status.st_mode) else stat.S_IFREG | status.st_mode & 0o777
+            blob = f"~{status.st_size} {status.st_mtime_ns}"
+            if status.st_size <= MAX_FILE:
+                try:
+                    data = _content(folder, name, mode)
+                except FileNotFoundError:
+                    continue
+                except PermissionError:
+                    pass
+                else:
+                    blob = blob_id(data)
+                    if keep:
+                        keep(blob, data)
+            found[path] = Version(mode, blob)
+            if status.st_mtime_ns < settled:
+                stamps[path] = stamp, found[path]
+        return found
+
+    def read(self, path: str, mode: int) -> bytes:
+        with self._parent(path) as (folder, name):
+            return _content(folder, name, mode)
+
+    def write(self, path: str, mode: int, data: bytes) -> None:
+        with self._replacing(path) as folder:
+            if stat.S_ISLNK(mode):
+                os.symlink(data, _PARTIAL, dir_fd=folder)
+            else:
+                with _create(folder, mode) as file:
+                    file.write(data)
+
+    def copy(self, path: str, source: "Folder") -> None:
+        """Bring a file over in pieces, with the modification time by which an opaque version is known."""
+        with (
+            source._parent(path) as (origin, name),
+            _open(origin, name) as original,
+            self._replacing(path) as folder,
+        ):
+            status = os.fstat(original.fileno())
+            with _create(folder, status.st_mode) as file:
+                shutil.copyfileobj(original, file)
+            os.utime(_PARTIAL, ns=(status.st_atime_ns, status.st_mtime_ns), dir_fd=folder, follow_symlinks=False)
+
+    def remove(self, path: str) -> None:
+        """Remove a file, and the folders that this empties."""
+        with suppress(FileNotFoundError, NotADirectoryError), self._parent(path) as (folder, name):
+            os.unlink(name, dir_fd=folder)
+        with suppress(OSError):
+            for above in parents(path):
+                with self._parent(above) as (folder, name):
+                    os.rmdir(name, dir_fd=folder)
+
+    def obstacles(self, path: str) -> set[str]:
+        """What must go before a file can be at this path: a file in place of a parent, or all in a folder there."""
+        for place in [*reversed(list(parents(path))), path]:
+            try:
+                mode = os.lstat(self.root / place).st_mode
+            except FileNotFoundError:
+                return set()
+            if not stat.S_ISDIR(mode):
+                return set() if place == path and (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) else {place}
+        return set(self.walk(path)) - {f"{path}/{_PARTIAL}"}
+
+    def walk(self, start: str = "", skip: Callable[[str], bool] = lambda _: False) -> Iterator[str]:
+        """Everything but folders. `skip` is asked about each path on the way, a folder's with a closing slash."""
+        pending = [f"{start}/" if start else ""]
+        while pending:
+            prefix = pending.pop()
+            with suppress(FileNotFoundError), os.scandir(self.root / prefix) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        if not skip(inner := f"{prefix}{entry.name}/"):
+                            pending.append(inner)
+                    elif not skip(prefix + entry.name):
+                        yield prefix + entry.name
+
+    def _statuses(self, paths: Iterable[str]) -> Iterator[tuple[str, int, str, os.stat_result]]:
+        by_folder = defaultdict(list)
+        for path in filter(is_plain, paths):
+            by_folder[path.rpartition("/")[0]].append(path)
+        for group in by_folder.values():
+            with suppress(FileNotFoundError, NotADirectoryError), self._parent(group[0]) as (folder, _):
+                for path in group:
+                    name = path.rpartition("/")[2]
+                    try:
+                        status = os.lstat(name, dir_fd=folder)
+                    except FileNotFoundError:
+                        continue
+                    if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                        yield path, folder, name, status
+
+    @contextmanager
+    def _parent(self, path: str, create: bool = False) -> Iterator[tuple[int, str]]:
+        """The open folder that holds the path, so that nothing can swap a symlink in between the check and the use."""
+        if not is_plain(path):
+            raise PermissionError(f"{path!r} is outside the folder or inside .git")
+        *above, name = path.split("/")
+        folder = os.open(self.root, os.O_DIRECTORY)
+        try:
+            for part in above:
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(part, dir_fd=folder)
+                outer, folder = folder, os.open(part, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+                os.close(outer)
+            yield folder, name
+        finally:
+            os.close(folder)
+
+    @contextmanager
+    def _replacing(self, path: str) -> Iterator[int]:
+        with self._parent(path, create=True) as (folder, name):
+            with suppress(FileNotFoundError):
+                os.unlink(_PARTIAL, dir_fd=folder)
+            try:
+                yield folder
+                try:
+                    os.replace(_PARTIAL, name, src_dir_fd=folder, dst_dir_fd=folder)
+                except IsADirectoryError:
+                    if self.obstacles(path):
+                        raise
+                    shutil.rmtree(name, dir_fd=folder)
+                    os.replace(_PARTIAL, name, src_dir_fd=folder, dst_dir_fd=folder)
+            except OSError:
+                with suppress(OSError):
+                    os.unlink(_PARTIAL, dir_fd=folder)
+                raise
+
+
+def _open(folder: int, name: str) -> BinaryIO:
+    return open(os.open(name, os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
+
+
+def _content(folder: int, name: str, mode: int) -> bytes:
+    if stat.S_ISLNK(mode):
+        return os.fsencode(os.readlink(name, dir_fd=folder))
+    with _open(folder, name) as file:
+        return file.read()
+
+
+def _create(folder: int, mode: int) -> BinaryIO:
+    descriptor = os.open(_PARTIAL, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+    os.fchmod(descriptor, mode & 0o777)
+    return open(descriptor, "wb")
