@@ -59,8 +59,12 @@ class HookAnswer(Struct, omit_defaults=True):
 
 
 def grants(patterns: Sequence[str], tool_name: str) -> bool:
-    """Whether a list of tools grants one. An entry is a name, `*`, or an MCP server's `server/tool` or `server/*`."""
-    return any(_matches(pattern, tool_name) for pattern in patterns)
+    """Whether a list of tools grants one.
+
+    An entry is a name, `*`, or an MCP server's `server/tool` or `server/*`. With `!` before it, it withholds.
+    """
+    matching = [pattern for pattern in patterns if _matches(pattern.removeprefix("!"), tool_name)]
+    return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
 
 
 def _matches(pattern: str, tool_name: str) -> bool:

@@ -1,0 +1,231 @@
+"""Gathers a run's agent types, skills, hook commands and MCP servers from its workspace and its plugins."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mobula.policies.errors import InputError, listing
+from mobula.policies.levels import Level
+from mobula.runtime.plugins.aliases import translate
+from mobula.runtime.plugins.base import Skill
+from mobula.runtime.plugins.builtin import BUILT_IN
+from mobula.runtime.plugins.definitions import AgentFile, given_agent, read_agents, read_skills
+from mobula.runtime.plugins.files import Folder, encodable, fold, folded
+from mobula.runtime.plugins.hookfile import HookCommand, read_hooks
+from mobula.runtime.spec import Agent
+
+_MANIFESTS = (
+    ".plugin/plugin.json",
+    "plugin.json",
+    ".github/plugin/plugin.json",
+    ".claude-plugin/plugin.json",
+    ".github/plugin.json",
+)
+_USUAL_PLACES = {
+    "agents": ("agents",),
+    "skills": ("skills", "SKILL.md"),
+    "hooks": ("hooks.json", "hooks/hooks.json"),
+    "mcpServers": (".mcp.json", ".github/mcp.json"),
+}
+
+
+class Extensions(Struct):
+    agents: dict[str, Agent] = {}  # under every name that reaches one, its own `id` among them
+    listing: list[Agent] = []  # each once
+    skills: dict[str, Skill] = {}
+    instructions: tuple[str, Level] | None = None  # the workspace's AGENTS.md
+    hooks: list[HookCommand] = []
+    mcp_servers: dict[str, dict[str, Any]] = {}
+    problems: list[str] = []  # for the run's owner alone: they quote files of any level
+
+
+def load(
+    workspace: str,
+    plugin_dirs: Sequence[str],
+    agents: Sequence[Agent | Mapping[str, Any]] = (),
+    level_of: Callable[[str], Level] = lambda path: Level.INTERNAL,
+    tool_names: Collection[str] = (),
+    server_names: Collection[str] = (),
+) -> Extensions:
+    """`tool_names` and `server_names` are the run's own Python tools and MCP servers, which agents may list.
+
+    Of agents or skills with one name, the first keeps it: built in, given, the workspace's, then the plugins'.
+    """
+    loader = _Loader(tool_names, server_names)
+    loader.read_workspace(os.path.realpath(workspace), level_of)
+    for index, path in enumerate(plugin_dirs):
+        if not os.path.isdir(path):
+            raise InputError(f"There is no folder {path!r}. Name a plugin's folder.", ("plugin_dirs", index))
+    for root in dict.fromkeys(map(os.path.realpath, plugin_dirs)):
+        loader.read_plugin(root)
+    loader.name_agents(agents)
+    return loader.found
+
+
+class _Loader:
+    def __init__(self, tool_names: Collection[str], server_names: Collection[str]) -> None:
+        self.found = Extensions()
+        self.files: list[AgentFile] = []
+        self.tool_names, self.server_names = tool_names, set(server_names)
+
+    def read_workspace(self, root: str, level_of: Callable[[str], Level]) -> None:
+        """Only text comes from here. A file that merely lies in the workspace never starts a program."""
+        for name in ("github", "claude"):
+            folder = Folder(root, name, self.found.problems, level_of)
+            if folder.has(f".{name}/agents"):
+                self.files += read_agents(folder, f".{name}/agents")
+            if folder.has(f".{name}/skills"):
+                self._add_skills(folder, f".{name}/skills")
+        if folder.has("AGENTS.md"):
+            with folder.reporting("AGENTS.md"):
+                if text := folder.text("AGENTS.md").strip():
+                    self.found.instructions = (text, folder.level("AGENTS.md"))
+
+    def read_plugin(self, root: str) -> None:
+        plugin = _Plugin(Folder(root, encodable(os.path.basename(root)), self.found.problems))
+        folder = plugin.folder
+        files = {file.path: file for path in plugin.paths("agents") for file in read_agents(folder, path)}
+        self.files += files.values()
+        for path in plugin.paths("skills"):
+            self._add_skills(folder, path)
+        for path, content in plugin.objects("hooks"):
+            with folder.reporting(path):
+                self.found.hooks += read_hooks(folder, path, content)
+        for file in files.values():
+            self._add_servers(folder, file.path, file.servers)
+        for path, content in plugin.objects("mcpServers"):
+            self._add_servers(folder, path, folded(content).get("mcpservers", content))
+
+    def _add_skills(self, folder: Folder, path: str) -> None:
+        skills = self.found.skills
+        for skill in read_skills(folder, path):
+            if skills.setdefault(skill.name, skill) != skill:
+                name = f"{folder.name}:{skill.name}"
+                skills.setdefault(name, replace(skill, name=name))
+
+    def _add_servers(self, folder: Folder, path: str, servers: object) -> None:
+        if not isinstance(servers, dict):
+            folder.report(path, "skipped its MCP servers: they must be a mapping from names to servers.")
+            return
+        for name, entry in servers.items():
+            if isinstance(entry, dict):
+                self.found.mcp_servers[name] = _rooted(folder, entry)
+                self.server_names.add(name)
+            elif name != "$schema":
+                folder.report(path, f"skipped the MCP server {name!r}: it must be a mapping with `command` or `url`.")
+
+    def name_agents(self, given: Sequence[Agent | Mapping[str, Any]]) -> None:
+        agents = self.found.agents
+        agents |= {agent.id: agent for agent in BUILT_IN}
+        for index, entry in enumerate(given):
+            try:
+                agent = given_agent(entry)
+            except InputError as error:
+                raise error.within("agents", index) from None
+            if agent.id in agents:
+                raise InputError(f"There is already an agent type {agent.id!r}. Choose another id.", ("agents", index))
+            agents[agent.id], notes = self._with_our_tools(agent, "")
+            self.found.problems += [f"agents[{index}]: {note}" for note in notes]
+        self.found.listing += agents.values()
+
+        uses = Counter([*agents, *(file.agent.id for file in self.files)])
+        other_names = []
+        for file in self.files:
+            agent, plain, prefix = self._complete(file), file.agent.id, file.folder.name
+            clashes = plain in agents or (file.folder.is_plugin and uses[plain] > 1)
+            if clashes:
+                agent = replace(agent, id=_unused(f"{prefix}:{plain}", agents))
+            agents[agent.id] = agent
+            agents.setdefault(plain, agent)
+            self.found.listing.append(agent)
+            if file.folder.is_plugin:
+                agents.setdefault(f"{prefix}:{plain}", agent)
+            if agent.display_name and " " not in agent.display_name:  # Claude Code knows an agent by its `name`
+                other_names += [(agent.display_name, agent), (f"{prefix}:{agent.display_name}", agent)]
+        for name, agent in other_names:
+            agents.setdefault(name, agent)
+
+    def _complete(self, file: AgentFile) -> Agent:
+        agent, notes = self._with_our_tools(file.agent, file.folder.name)
+        for name in file.skills:
+            if skill := self.found.skills.get(f"{file.folder.name}:{name}") or self.found.skills.get(name):
+                level = max(agent.classification, skill.classification)
+                agent = replace(agent, prompt=f"{agent.prompt}\n\n{skill.text}", classification=level)
+            else:
+                notes.append(f"there is no skill {name!r} to preload.")
+        if file.servers and not file.folder.is_plugin:
+            notes.append("its MCP servers are not started. Name them in `mcp_servers`, or move it to a plugin.")
+        for note in notes:
+            file.folder.report(file.path, note)
+        return agent
+
+    def _with_our_tools(self, agent: Agent, plugin: str) -> tuple[Agent, list[str]]:
+        """The agent, and whatever its author would not expect of its tools."""
+        if not agent.tools:
+            return agent, []
+        tools = translate(agent.tools, self.tool_names, self.server_names, plugin)
+        notes = []
+        if all("/" in name and name.rpartition("/")[0] not in self.server_names for name in tools):
+            notes.append(f"{agent.id!r} gets no tools, because none of these is known: {listing(agent.tools, 8)}.")
+        if any(name.lower().startswith("bash(") for name in agent.tools):
+            notes.append(f"{agent.id!r} gets all of bash. Use `policy.rules` to limit its commands.")
+        return replace(agent, tools=None if "*" in tools and "!" not in "".join(tools) else tools), notes
+
+
+class _Plugin:
+    """A plugin's manifest, if it has one, and where its parts are."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.manifest: dict[str, Any] = {}
+        self.manifest_path = next(filter(folder.has, _MANIFESTS), "")
+        if self.manifest_path:
+            with folder.reporting(self.manifest_path):
+                self.manifest = folded(folder.object(self.manifest_path))
+            folder.name = str(self.manifest.get("name", "")).strip() or folder.name
+        if not self.manifest_path and not any(folder.has(path) for paths in _USUAL_PLACES.values() for path in paths):
+            folder.report("", "it has no plugin.json, agents/, skills/, hooks or .mcp.json. Name one plugin's folder.")
+
+    def paths(self, part: str) -> list[str]:
+        """The usual places, and those that the manifest adds."""
+        paths = list(filter(self.folder.has, _USUAL_PLACES[part]))
+        for entry in self._declared(part):
+            if isinstance(entry, str):
+                paths.append(
+                    os.path.relpath(os.path.join(self.folder.root, self.folder.rooted(entry)), self.folder.root)
+                )
+            elif not isinstance(entry, dict) or part in ("agents", "skills"):
+                self.folder.report(self.manifest_path, f"skipped an entry of `{part}`: it must be a path.")
+        return list(dict.fromkeys(paths))
+
+    def objects(self, part: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The content of each of the part's files, and what the manifest holds inline."""
+        for path in self.paths(part):
+            with self.folder.reporting(path):
+                yield path, self.folder.object(path)
+        yield from ((self.manifest_path, entry) for entry in self._declared(part) if isinstance(entry, dict))
+
+    def _declared(self, part: str) -> list[Any]:
+        value = self.manifest.get(fold(part), [])
+        return value if isinstance(value, list) else [value]
+
+
+def _rooted(folder: Folder, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rooted(folder, inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_rooted(folder, inner) for inner in value]
+    return folder.rooted(value) if isinstance(value, str) else value
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    """Two plugins can have one name, and one plugin two files with one name."""
+    candidate, number = name, 1
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}-{number}"
+    return candidate
