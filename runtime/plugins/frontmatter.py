@@ -46,7 +46,7 @@ def split(text: str) -> tuple[dict[str, Any] | None, str]:
     if closing.start() > LARGEST_HEADER:
         raise InputError(f"the front matter is larger than {LARGEST_HEADER >> 10} KB.")
     header = "\n" * opening[0].count("\n") + text[opening.end() : closing.start()]  # errors then give the file's lines
-    fields = _parse(header) or {}
+    fields = _parse(header.replace("\N{NO-BREAK SPACE}", " ")) or {}  # as pasted from a web page
     if not isinstance(fields, dict):
         raise InputError("the front matter must be lines of `key: value`.")
     return folded(plain_json(fields)), text[closing.end() :].strip()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 _LONGEST_TOOL_NAME = 64  # the least that the providers allow
 _LONGEST_SERVER_NAME = 32
+_FAMILIES = ("sonnet", "opus", "haiku", "fable")  # Claude Code's aliases, which mean any version
 
 
 def mcp_tool_name(server: str, tool: str) -> str:
@@ -32,7 +33,7 @@ def pick_model(wanted: str | list[str] | None, configured: Sequence[str]) -> str
             if words and words == _words(name):
                 return name
         for name in configured:
-            if words and words[0] in ("sonnet", "opus", "haiku", "fable") and set(words) <= set(_words(name)):
+            if len(words) == 1 and words[0] in _FAMILIES and words[0] in _words(name):
                 return name
     return None
 
