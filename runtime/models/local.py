@@ -11,14 +11,15 @@ from mobula.runtime.models.base import Endpoint, Fault, ModelError
 from mobula.runtime.models.calls import Calls, Draft
 from mobula.runtime.tools.base import ToolSpec
 
+DEFAULT_MAX_TOKENS = 256  # about 13 s of the default model on two cores
+
 
 class Request(Struct):
     system: str
     tools: list[ToolSpec]
     output_schema: dict[str, Any] | None
     history: list[Raw]  # each is a `Message` in JSON
-    context_tokens: int
-    max_tokens: int | None
+    max_tokens: int = DEFAULT_MAX_TOKENS
 
 
 class Generated(Struct, tag=True):
@@ -42,7 +43,7 @@ class Local:
         output_schema: dict[str, Any] | None,
     ) -> None:
         self._generate, self._endpoint = generate, endpoint
-        self._request = Request(system, list(tools), output_schema, [], endpoint.context_tokens, None)
+        self._request = Request(system, list(tools), output_schema, [])
         self._calls = Calls(tools)
 
     def add(self, message: Message) -> None:
@@ -54,7 +55,8 @@ class Local:
         self, *, timeout: float, max_tokens: int | None = None, on_text: Callable[[str], None] | None = None
     ) -> tuple[Reply, Tokens]:
         """`timeout` does not apply: the first request may wait for a download, and any for those ahead of it."""
-        self._request.max_tokens = min(filter(None, (max_tokens, self._endpoint.max_output_tokens)), default=None)
+        most = self._endpoint.max_output_tokens or DEFAULT_MAX_TOKENS
+        self._request.max_tokens = min(max_tokens or most, most)
         answer = await self._generate(self._endpoint.model, msgspec.json.encode(self._request))
         made = msgspec.json.decode(answer, type=Generated | Failed)
         if isinstance(made, Failed):
