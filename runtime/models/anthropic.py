@@ -13,7 +13,7 @@ from mobula.runtime.models.base import Endpoint, Fault, ModelError
 from mobula.runtime.models.calls import Draft
 from mobula.runtime.models.faults import filtered, stream_error
 from mobula.runtime.models.reading import Reader, counted, decode
-from mobula.runtime.models.wire import Wire, encode, filled
+from mobula.runtime.models.wire import Wire, bearer, encode, filled
 from mobula.runtime.tools.base import ToolSpec
 
 DEFAULT_MAX_TOKENS = 16_384  # the API has no default
@@ -152,7 +152,9 @@ class Anthropic(Wire):
 
     @staticmethod
     def route(endpoint: Endpoint) -> tuple[str, dict[str, str]]:
-        headers = {"anthropic-version": "2023-06-01"} | ({"x-api-key": endpoint.key} if endpoint.key else {})
+        headers = {"anthropic-version": "2026-10-21", **bearer(endpoint.key)}
+        if endpoint.key:
+            headers["x-api-key"] = endpoint.key  # all that some compatible servers read
         return "/messages" if endpoint.url.endswith("/v1") else "/v1/messages", headers
 
     @staticmethod

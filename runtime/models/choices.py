@@ -16,6 +16,7 @@ from mobula.runtime.history import Call, Message, Reply, ToolMessage, UserMessag
 from mobula.runtime.tools.base import ToolSpec
 
 _MOST_PATHS = 200
+_LONGEST_PATH = 255
 _MOST_WORDS_IN_A_PATH = 4
 _LONGEST_REMINDER = 400
 _PATH = re.compile(r"[^\W\d]/|/[^\W\d]|\w\w\.[A-Za-z]|\w\.[A-Za-z]\w|^\.[A-Za-z]")
@@ -114,7 +115,9 @@ def _paths(texts: list[str], read: set[str]) -> list[str]:
     for line in "\n".join(texts).splitlines():
         words = [word.lstrip("\"'`([<*").rstrip("\"'`)]>*.,:;!?") for word in line.split()]
         for at, word in enumerate(words):
-            if word not in read and "://" not in word and _PATH.search(word) and len(found) < _MOST_PATHS:
+            if len(found) >= _MOST_PATHS:
+                return list(found)
+            if len(word) <= _LONGEST_PATH and word not in read and "://" not in word and _PATH.search(word):
                 starts = range(max(0, at + 1 - _MOST_WORDS_IN_A_PATH), at + 1)
                 found |= dict.fromkeys(" ".join(words[first : at + 1]) for first in starts)
     return list(found)

@@ -95,6 +95,13 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
+def without_key(text: str, key: str | None) -> str:
+    """A placeholder key such as `x` is taken out only as a whole word, or it would garble the rest."""
+    if not key:
+        return text
+    return re.sub(re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text)
+
+
 def one_line(text: str, most: int = 500) -> str:
     """Text from elsewhere, made short and safe for a terminal."""
     line = " ".join("".join(char if char.isprintable() else " " for char in text[: 4 * most]).split())

@@ -11,7 +11,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from mobula.runtime.models.base import Endpoint, Fault, ModelError
-from mobula.runtime.models.faults import http_fault, one_line
+from mobula.runtime.models.faults import http_fault, one_line, without_key
 from mobula.runtime.models.reading import Reader
 
 _CONNECT_SECONDS = 30
@@ -75,8 +75,7 @@ class Server:
             fault = Fault("timeout", f"timed out: no progress for {timeout:g} s (limits.model_timeout_seconds).")
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             fault = Fault("transient", f"broke off its response ({type(error).__name__}).")
-        key = self._endpoint.key
-        words = fault.message.replace(key, "[key]") if key else fault.message
+        words = without_key(fault.message, self._endpoint.key)
         fault.message = one_line(f"{self._endpoint!r} at {self.url.origin()} {words}")
         raise ModelError(fault)
 
