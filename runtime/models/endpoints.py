@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -33,6 +34,7 @@ _LOCAL_CONTEXT_TOKENS = 8192
 _VISIBLE_ASCII = re.compile(r"[!-~]+")
 
 
+@lru_cache(maxsize=1024)
 def split_name(name: str) -> tuple[Provider, str]:
     """The provider that a model's name starts with, and the rest."""
     prefix, _, rest = name.partition(":")
@@ -53,6 +55,17 @@ def variables(model: Model) -> list[str]:
     return [vendor.url_variable, model.api_key_env or vendor.key_variable]
 
 
+def ceiling_of(model: Model) -> Level:
+    """The highest level that the model may be sent."""
+    return model.ceiling or (Level.RESTRICTED if split_name(model.name)[0] == "local" else Level.CONFIDENTIAL)
+
+
+def window_of(model: Model) -> int:
+    """The size of the model's context, in tokens."""
+    vendor = _VENDORS[split_name(model.name)[0]]
+    return model.context_tokens or (vendor.context_tokens if vendor else _LOCAL_CONTEXT_TOKENS)
+
+
 def resolve(model: Model, env: Mapping[str, str]) -> Endpoint:
     """Apply the defaults and the environment, or raise `InputError`."""
     provider, name = split_name(model.name)
@@ -62,20 +75,20 @@ def resolve(model: Model, env: Mapping[str, str]) -> Endpoint:
     if vendor is None:
         if model.base_url is not None or model.api_key_env is not None:
             raise InputError(f"A local: model takes no base_url or api_key_env. For a server, use 'openai:{name}'.")
-        url, key, ceiling, context_tokens = "", None, Level.RESTRICTED, _LOCAL_CONTEXT_TOKENS
+        url, key = "", None
     else:
         if model.base_url is not None:
             url = _checked_url(model.base_url, "The base URL", ("base_url",))
         else:
             url = _checked_url(env.get(vendor.url_variable, "").strip() or vendor.url, vendor.url_variable, ())
-        key, ceiling, context_tokens = _key(model, vendor, url, env), Level.CONFIDENTIAL, vendor.context_tokens
+        key = _key(model, vendor, url, env)
     return Endpoint(
         provider=provider,
         model=name,
         url=url,
         key=key,
-        ceiling=model.ceiling or ceiling,
-        context_tokens=model.context_tokens or context_tokens,
+        ceiling=ceiling_of(model),
+        context_tokens=window_of(model),
         max_output_tokens=model.max_output_tokens,
     )
 
