@@ -51,7 +51,7 @@ def choices(system: str, tools: Sequence[ToolSpec], history: Sequence[Message]) 
     made, ever = _calls(history[start:]), _calls(history)
     read = {word for path in _values(made, "view", "path") for word in path.split()}
     mailed = _values(ever, "sessions_send", "session_id")
-    offered, unread, unasked = [], [], []
+    offered, unread, unasked, own_files = [], [], [], []
     for tool in tools:
         properties = tool.parameters["properties"]
         if tool.name == "todo_block":
@@ -59,7 +59,8 @@ def choices(system: str, tools: Sequence[ToolSpec], history: Sequence[Message]) 
                 offered.append(tool)
         elif tool.name == "view":
             unread = _paths([task], read)
-            if paths := _paths([m.text for m in reversed(history) if not isinstance(m, Reply)], read):
+            own_files = [] if ever else _paths(system.splitlines()[:1], read)  # named where its role is described
+            if paths := _paths([*(m.text for m in reversed(history) if not isinstance(m, Reply)), system], read):
                 offered.append(_narrow(tool, "path", {"enum": paths}))
             elif not made and _SPEAKS_OF_FILES.search(task):
                 offered.append(_narrow(tool, "path", _RELATIVE))
@@ -69,9 +70,13 @@ def choices(system: str, tools: Sequence[ToolSpec], history: Sequence[Message]) 
             # One message to each teammate, or two small models thank each other until the mail runs out.
             roles = [role for role in roles if role not in mailed]
             request = _SENDER.sub("", task)
-            unasked = [role for role in roles if re.search(rf"(?<!\w){re.escape(role)}(?!\w)", request, re.I)]
-            if roles:
+            unasked = [role for role in roles if _mentions(request, role)]
+            if unasked or (roles and request == task):  # mail is answered by the closing text
                 offered.append(_narrow(tool, "session_id", {"enum": unasked or roles}))
+        elif tool.kind == "supervisor" and tool.name != "sessions_send":
+            # These start or end work, so they wait to be named. In a system prompt, `task` is only a word.
+            if _mentions(task, tool.name) or (tool.name != "task" and _mentions(system, tool.name)):
+                offered.append(tool)
         elif tool.kind == "workspace" and "path" in properties:
             offered.append(_narrow(tool, "path", _RELATIVE))
         else:
@@ -80,6 +85,8 @@ def choices(system: str, tools: Sequence[ToolSpec], history: Sequence[Message]) 
     last = history[-1] if history else None
     if unread:
         cue = ""
+    elif own_files:
+        cue = f"First call view to read {min(own_files, key=len)}."
     elif unasked:
         cue = f"Call sessions_send to ask {unasked[0]} a question."
     elif isinstance(last, ToolMessage) and last.failed:
@@ -90,10 +97,16 @@ def choices(system: str, tools: Sequence[ToolSpec], history: Sequence[Message]) 
         cue = f"Using this result, answer in plain text: {task[:_LONGEST_REMINDER]}"
     elif mailed and _SENDER.match(task):
         cue = "Report in plain text what each teammate has told you."
+    elif not offered and "\n\n" in task:  # after long material, it tends to copy that and forget the request
+        cue = "Now do this, in your own words: " + task.partition("\n\n")[0][:_LONGEST_REMINDER]
     else:
         cue = ""
     shown = {tool.name for tool in offered} | {call.name for call in ever}
     return Choices([tool for tool in tools if tool.name in shown], offered, cue, made)
+
+
+def _mentions(text: str, name: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.I))
 
 
 def _calls(history: Sequence[Message]) -> list[Call]:

@@ -109,10 +109,17 @@ def test_giving_up_is_offered_after_a_failure():
     assert "todo_block" in offered(task, *step("view", "Refused.", failed=True, path="a.txt"))
 
 
+def test_a_coordination_tool_waits_to_be_named():
+    disband = ToolSpec("team_disband", "End the team.", schema(), "supervisor")
+    assert choices("", [disband], [UserMessage("Begin.")]).tools == []
+    assert choices("", [disband], [UserMessage("Call team_disband.")]).tools == [disband]
+
+
 def test_each_teammate_is_mailed_once():
     roster = "Teammates:\n- writer: writes\n- data analyst (INTERNAL): counts"
     history = [UserMessage("Begin.")]
     for role, left in [("writer", ["writer", "data analyst"]), ("data analyst", ["data analyst"])]:
         assert offered(*history, system=roster)["sessions_send"]["session_id"]["enum"] == left
-        history += [*step("sessions_send", session_id=role), UserMessage(f"Message from {role}: Done.")]
-    assert "sessions_send" not in offered(*history, system=roster)
+        history += step("sessions_send", session_id=role)
+    assert "sessions_send" not in offered(*history, UserMessage("Ask the writer again."), system=roster)
+    assert "sessions_send" not in offered(UserMessage("Message from writer:\nAny news?"), system=roster)
