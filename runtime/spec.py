@@ -18,7 +18,7 @@ class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, repr_omit_def
     pass
 
 
-class Model(Spec, frozen=True):
+class Model(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, repr_omit_defaults=True):
     """A model and where it is served. `name` is `provider:model`."""
 
     name: Name

@@ -1,14 +1,11 @@
 """Runs the user's hooks, Python callbacks and plugins' commands alike, and joins their answers."""
 
 import asyncio
-import inspect
 import json
 import logging
 import os
 import re
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 from msgspec.structs import replace
@@ -18,6 +15,7 @@ from mobula.runtime.plugins import dialects, programs
 from mobula.runtime.plugins.base import HookAnswer, HookCall
 from mobula.runtime.plugins.files import encodable, plain_json
 from mobula.runtime.plugins.hookfile import TIMEOUT_SECONDS, HookCommand, event_named
+from mobula.runtime.threads import call_back
 
 MOST_BLOCKS = 8  # in a row, after which a turn ends anyway
 LONGEST_NOTE = 20_000  # characters of one hook's reason or context
@@ -113,13 +111,8 @@ class Hooks:
         return HookAnswer()
 
     async def _call(self, callback: Callback, call: HookCall, blocked_before: bool) -> HookAnswer:
-        arguments = [plain_json(dialects.copilot_input(call, self._workspace, blocked_before))]
-        if _takes_invocation(callback):
-            arguments.append({"session_id": call.session_id})
-        is_async = inspect.iscoroutinefunction(callback)
-        output = callback(*arguments) if is_async else await _in_thread(callback, arguments)
-        if inspect.isawaitable(output):
-            output = await output
+        given = plain_json(dialects.copilot_input(call, self._workspace, blocked_before))
+        output = await call_back(callback, given, call.session_id)
         if not isinstance(output, dict | None):
             raise TypeError(f"a hook returns a dict or None, not {type(output).__name__}")
         return dialects.read_output(call.event, plain_json(output or {}))
@@ -163,32 +156,3 @@ def _data_folder(plugin: str) -> str:
     from platformdirs import user_data_dir
 
     return os.path.join(user_data_dir("mobula"), "plugins", re.sub(r"[^\w-]", "_", plugin))
-
-
-def _takes_invocation(callback: Callback) -> bool:
-    """A second parameter with a default is the callback's own business, unless it is named for this."""
-    try:
-        parameters = list(inspect.signature(callback).parameters.values())
-    except ValueError:  # some built-in functions have no signature
-        return False
-    return any(
-        parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
-        and (parameter.default is parameter.empty or parameter.name == "invocation")
-        for parameter in parameters[1:2]
-    )
-
-
-async def _in_thread(function: Callback, arguments: list[Any]) -> Any:
-    """In a daemon thread of its own, so that one that never returns holds up neither a pool nor the exit."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            future.set_result(function(*arguments))
-        except BaseException as error:
-            is_ordinary = isinstance(error, Exception) and not isinstance(error, StopIteration)
-            future.set_exception(error if is_ordinary else RuntimeError(repr(error)))  # asyncio carries no others
-
-    threading.Thread(target=work, name="mobula-hook", daemon=True).start()
-    return await asyncio.wrap_future(future)

@@ -1,0 +1,156 @@
+"""Finding a pool of actors, or starting one. Nothing here imports Ray unless the program already has."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from mobula.policies.errors import InputError, MobulaError
+from mobula.runtime import protocol as p
+from mobula.runtime import store
+from mobula.runtime.link import Link, LinkClosed, connect, connect_when_ready, listen, socket_folder
+from mobula.runtime.threads import in_thread
+
+_JOIN_SECONDS = 45
+
+
+class Keeper:
+    """A keeper process, as its owner sees it."""
+
+    def __init__(self, address: str | None, environment: dict[str, str], *, stay: bool = False) -> None:
+        self._address, self._folder = address, socket_folder()
+        self.socket = os.path.join(self._folder, "pool")
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        options = [*(["--address", address] if address else []), *(["--stay"] if stay else [])]
+        rays = {name: value for name, value in os.environ.items() if name.startswith("RAY_") and name != "RAY_ADDRESS"}
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "mobula.actors.keeper", self._folder, *options],
+            stdin=subprocess.DEVNULL if stay else subprocess.PIPE,
+            stdout=self._log,
+            stderr=self._log,
+            cwd=self._folder,  # Ray puts it on every actor's sys.path
+            env={name: value for name, value in environment.items() if name != "RAY_ADDRESS"} | rays,
+            start_new_session=True,  # out of reach of Ctrl-C, which is the owner's to answer
+        )
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    async def ready(self) -> str:
+        try:
+            async with asyncio.timeout(_JOIN_SECONDS if self._address else None):
+                link = await connect_when_ready(self.socket, Link(), lambda: not self.alive)
+        except (LinkClosed, TimeoutError):
+            self._log.seek(0)
+            lines = self._log.read().decode(errors="replace").strip().splitlines()
+            why = "it does not answer" if self.alive else lines[-1] if lines else "its process was killed"
+            await self.stop()
+            what = f"The Ray cluster at {self._address} cannot be joined" if self._address else "Ray did not start"
+            raise MobulaError(f"{what}: {why}") from None
+        link.close()
+        return self.socket
+
+    async def stop(self) -> None:
+        if self._process.stdin:
+            self._process.stdin.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            await in_thread(self._process.wait, 5)
+        self._process.kill()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+class Clusters:
+    """The pools that one process uses. They outlive its sessions, so only the first waits for a cluster."""
+
+    def __init__(self) -> None:
+        self._keepers: dict[str | None, Keeper] = {}
+        self._inside: tuple[object, str, asyncio.Server, asyncio.Task[None]] | None = None
+
+    async def find(self, address: str | None, environment: dict[str, str]) -> str:
+        """The socket of a pool: on the program's own cluster, at an address, from `mobula up`, or on a new cluster."""
+        ray = sys.modules.get("ray")
+        if ray and ray.is_initialized():
+            return await self._in_this_process(ray.get_runtime_context())
+        address = address or os.environ.get("RAY_ADDRESS") or None
+        if address and address.startswith(("ray://", "http://", "https://")):
+            raise InputError(
+                f"{address} is not the address of a cluster's head (HOST:6379). mobula has to run on one of the "
+                "cluster's nodes: log in to one, or use `ray job submit`."
+            )
+        if not address and (socket := await standing()):
+            return socket
+        address = None if address == "local" else address
+        keeper = self._keepers.get(address)
+        if not keeper or not keeper.alive:
+            if keeper:
+                await keeper.stop()
+            keeper = self._keepers[address] = Keeper(address, environment)
+        return await keeper.ready()
+
+    async def _in_this_process(self, context: object) -> str:
+        from mobula.actors.pool import Pool
+
+        connection = context.get_worker_id()  # type: ignore[attr-defined]
+        if not self._inside or self._inside[0] != connection:
+            self._leave()
+            pool, socket = Pool(), os.path.join(socket_folder(), "pool")
+            self._inside = connection, socket, await listen(socket, pool.accept), asyncio.create_task(pool.tend())
+        return self._inside[1]
+
+    def _leave(self) -> None:
+        if self._inside:
+            _, socket, server, tending = self._inside
+            server.close()
+            tending.cancel()
+            shutil.rmtree(os.path.dirname(socket), ignore_errors=True)
+            self._inside = None
+
+    async def stop(self) -> None:
+        self._leave()
+        while self._keepers:
+            await self._keepers.popitem()[1].stop()
+
+
+def _note() -> Path:
+    return store.home() / "cluster"
+
+
+async def standing() -> str | None:
+    """The socket of the pool that `mobula up` keeps, if there is one."""
+    try:
+        socket = _note().read_text()
+        (await connect(socket, Link())).close()
+    except OSError:
+        return None
+    return socket
+
+
+async def up(address: str | None, environment: dict[str, str]) -> bool:
+    """Returns whether there was no such cluster yet."""
+    if not (lock := store.try_lock(store.made_home() / "cluster.lock", patience=120)):
+        raise MobulaError("Another `mobula up` is still starting.")
+    with lock:
+        if await standing():
+            return False
+        socket = await Keeper(address, environment, stay=True).ready()
+        _note().write_text(socket)
+        link = await connect(socket, Link())
+        await link.call(p.Ping())
+        link.close()
+        return True
+
+
+async def down() -> bool:
+    """Returns whether there was such a cluster."""
+    if not (socket := await standing()):
+        return False
+    link = await connect(socket, Link())
+    link.notify(p.Shutdown())
+    await link.wait_closed()
+    _note().unlink(missing_ok=True)
+    return True

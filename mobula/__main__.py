@@ -1,0 +1,3 @@
+from mobula.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The Python API. The command line and the servers are built on it."""

@@ -1,0 +1,93 @@
+"""Handles on work that has started."""
+
+import asyncio
+import os
+from collections.abc import Generator, Iterable, Mapping
+from typing import Any, Self
+
+from mobula.api.background import background
+from mobula.api.run import Run
+from mobula.policies.errors import InputError
+from mobula.runtime import protocol as p
+from mobula.runtime import spec
+from mobula.runtime.owner import remote
+from mobula.runtime.parsing import parse
+from mobula.runtime.views.result import Result, TeamStatus
+
+
+class Handle:
+    """A fleet, a team or a turn. Wait for it with `wait()`, or await it."""
+
+    started = True
+
+    def __init__(self, run: Run, work: str, session: object, alongside: list[str] | None = None) -> None:
+        """A handle with `alongside` stands for a whole run: once all that work is at rest, it lets go of the run."""
+        self._run, self.id, self.run_id = run, work, run.folder.id
+        self.session: Any = session  # which stays open for as long as someone holds it
+        self._alongside = alongside
+
+    def wait(self, timeout: float | None = None) -> Result:
+        """Until the work ends or pauses, or a team is idle. A `TimeoutError` or an interrupt stops only the wait."""
+        try:
+            return background().run(self._wait(), timeout)
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(
+                f"The wait has stopped, not the work. Call .cancel() to stop it, or `mobula cancel {self.run_id}`."
+            )
+            raise
+
+    def __await__(self) -> Generator[Any, None, Result]:
+        return asyncio.wrap_future(background().submit(self._wait())).__await__()
+
+    async def _wait(self) -> Result:
+        if self._alongside is not None:
+            await self._run.settle([*self._alongside, self.id])
+        return (await self._run.report(self.id, wait=True)).result
+
+    def go_on(self) -> Self:
+        """Resume the run, if it is paused."""
+        if self._alongside != []:
+            background().run(self._run.resume())
+        return self
+
+    def result(self) -> Result:
+        """The result so far, without waiting."""
+        return background().run(self._run.report(self.id, wait=False)).result
+
+    def cancel(self) -> Result:
+        self._tell(p.End("cancelled", self.id, "The user cancelled it."))
+        return self.result()
+
+    def _tell(self, request: p.Mail | p.End) -> None:
+        background().run(remote.tell(self._run.folder, request))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of the run {self.run_id}>"
+
+
+class FleetHandle(Handle):
+    def retry(self, todos: Iterable[spec.Todo | Mapping[str, Any]] = ()) -> Self:
+        """Run the todos that are not done, and then their dependants. `todos` replace those with the same ids."""
+        background().run(self._run.retry(self.id, parse({"todos": list(todos)}, spec.Fleet).todos))
+        return self
+
+
+class TeamHandle(Handle):
+    @property
+    def team_id(self) -> str:
+        return self.id
+
+    def message(self, text: str, role: str | None = None) -> None:
+        """Write to a member, by default the lead. This does not wait for an answer; `wait()` does."""
+        if not isinstance(text, str) or not text.strip():
+            raise InputError("A message must be text, and not empty.")
+        self._tell(p.Mail(os.urandom(8).hex(), parse(text, str), role, self.id))
+
+    def status(self) -> TeamStatus:
+        team = background().run(self._run.report(self.id, wait=False)).team
+        assert team
+        return team
+
+    def disband(self, reason: str | None = None) -> Result:
+        self._tell(p.End("disbanded", self.id, reason))
+        return self.result()

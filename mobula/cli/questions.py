@@ -1,0 +1,60 @@
+"""Asking the person at the terminal."""
+
+import asyncio
+import os
+import sys
+import termios
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from mobula.cli.terminal import say
+from mobula.runtime.views.events import Data
+
+_PLAN_CHOICES = {
+    "interactive": "carry it out, and ask me if need be",
+    "autopilot": "carry it out alone",
+    "autopilot_fleet": "carry it out with parallel workers",
+    "exit_only": "stop here",
+}
+
+
+class Questions:
+    """One question at a time. One that is answered elsewhere, or times out, gives up the terminal."""
+
+    def __init__(self, set_aside: Callable[[], AbstractContextManager[None]]) -> None:
+        self._set_aside = set_aside
+        self._turn = asyncio.Lock()
+
+    async def permission(self, request: Data) -> bool | None:
+        why = f"\nReason: {request.reason}" if request.get("reason") else ""
+        answer = await self._ask(f"{request.summary}{why}\nAllow this? [y/N]")
+        return None if answer is None else answer.lower() in ("y", "yes")
+
+    async def plan(self, request: Data) -> str | None:
+        menu = "\n".join(f"  {number}. {text}" for number, text in enumerate(_PLAN_CHOICES.values(), 1))
+        answer = await self._ask(f"{request.summary}\n\n{menu}\nChoose a number, or say what to change:")
+        return None if answer is None else _chosen(answer, list(_PLAN_CHOICES)) or "exit_only"
+
+    async def question(self, request: Data) -> str | None:
+        menu = "".join(f"\n  {number}. {choice}" for number, choice in enumerate(request.choices, 1))
+        answer = await self._ask(f"{request.question}{menu}")
+        return None if answer is None else _chosen(answer, request.choices)
+
+    async def _ask(self, text: str) -> str | None:
+        loop, stdin = asyncio.get_running_loop(), sys.stdin.fileno()
+        async with self._turn:
+            with self._set_aside():
+                termios.tcflush(stdin, termios.TCIFLUSH)  # what was typed earlier is no answer to this
+                say(f"\n{text}")
+                typed = asyncio.Event()
+                loop.add_reader(stdin, typed.set)
+                try:
+                    await typed.wait()
+                finally:
+                    loop.remove_reader(stdin)
+                line = os.read(stdin, 65536)
+                return line.decode(errors="replace").strip() if line else None
+
+
+def _chosen(answer: str, choices: list[str]) -> str:
+    return choices[int(answer) - 1] if answer.isdecimal() and 0 < int(answer) <= len(choices) else answer

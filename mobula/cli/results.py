@@ -1,0 +1,30 @@
+"""Printing a result."""
+
+from collections import Counter
+
+from mobula.cli.terminal import one_line
+from mobula.runtime.views.result import Result
+
+
+def summary(result: Result) -> str:
+    usage = result.usage
+    tokens = f"{'about ' if usage.estimated else ''}{usage.input_tokens + usage.output_tokens:,} tokens"
+    counts = Counter(todo.status for todo in result.todos)
+    facts = [
+        *(f"{count} {status.replace('_', ' ')}" for status, count in counts.items()),
+        f"{usage.model_calls} model calls",
+        tokens,
+        *([f"${usage.cost_usd:.4f}"] if usage.cost_usd else []),
+        *([f"{result.refusals} refused"] if result.refusals else []),
+    ]
+    return f"Run {result.run_id} is {result.status} ({', '.join(facts)}). Its result is {result.classification}."
+
+
+def advice(result: Result) -> list[str]:
+    """Why a run is not completed, and what to do about it."""
+    lines = [one_line(result.reason, 1500)] if result.reason else []
+    if result.status == "paused":
+        lines.append(f"To go on: mobula resume {result.run_id}")
+    elif result.status == "blocked":
+        lines.append(f"To run what is not done: mobula retry {result.run_id} [FILE]")
+    return lines

@@ -1,0 +1,44 @@
+"""Writing to a terminal. Text from models and files stays text: it cannot move the cursor or change colours."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def harmless(text: str) -> str:
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, most: int = 300) -> str:
+    line = harmless(" ".join(text[: 4 * most].split()))
+    return line if len(line) <= most else f"{line[: most - 1]}…"
+
+
+def say(text: str) -> None:
+    """Progress and errors."""
+    print(harmless(text), file=sys.stderr, flush=True)
+
+
+def show(text: str) -> None:
+    """What was asked for."""
+    sys.stdout.buffer.write(f"{harmless(text)}\n".encode())
+
+
+def show_json(value: object) -> None:
+    import msgspec
+
+    text = msgspec.json.encode(value).decode()
+    if not text.isascii() or "\x7f" in text:
+        text = _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    sys.stdout.buffer.write(f"{text}\n".encode())
+
+
+def show_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    cells = [
+        list(heading),
+        *([one_line(cell, 500 if n == len(row) else 100) for n, cell in enumerate(row, 1)] for row in rows),
+    ]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(heading) - 1)]
+    show("\n".join("  ".join([*map(str.ljust, row, widths), row[-1]]).rstrip() for row in cells))

@@ -1,0 +1,336 @@
+"""What mobula's processes say to each other. Each request names the response that it gets."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from mobula.policies.levels import Level
+from mobula.runtime.history import Message, Reply, Tokens
+from mobula.runtime.models.base import Endpoint, Fault
+from mobula.runtime.plugins.base import HookAnswer, HookCall
+from mobula.runtime.settings import Settings
+from mobula.runtime.spec import Fleet, Policy, Team, Todo
+from mobula.runtime.state.run import Approval
+from mobula.runtime.tools.base import Access, Outcome, ToolSpec
+from mobula.runtime.views.result import Result, TeamStatus
+
+ActorKind = Literal["supervisor", "leader", "member", "worker"]
+
+
+class Base(Struct, tag=True, omit_defaults=True):
+    pass
+
+
+class Failure(Base):
+    """The response to any request that raised."""
+
+    message: str
+    bad_input: bool = False
+
+
+class Data(Base):
+    value: bytes
+
+
+class Text(Base):
+    value: str | None
+
+
+# To the pool of actors.
+
+
+class Lease(Base):
+    """Have an actor serve at `address`. The response comes when it has stopped; cancelling the request kills it."""
+
+    kind: ActorKind
+    address: str
+    name: str  # a host's id, or for a supervisor the run's folder
+    ceiling: Level = Level.RESTRICTED
+
+
+class Warm(Base):
+    """Start actors that are about to be leased."""
+
+    kinds: list[ActorKind]
+    ceiling: Level
+
+
+class Demand(Base):
+    """Say how many sessions a run has in flight, so that the cluster can grow and shrink. -> Capacity"""
+
+    sessions: int
+
+
+class Capacity(Base):
+    cpus: int
+
+
+class Generate(Base):
+    """One call to the embedded model. -> Data"""
+
+    model: str
+    request: bytes
+
+
+class Shutdown(Base):
+    pass
+
+
+# From the supervisor to a host, which is an actor that runs sessions.
+
+
+class Equip(Base):
+    """What it takes to run this run's tools."""
+
+    workspace: str
+    policy: Policy
+    protected: list[str]
+    hidden: list[str]
+    tools: list[ToolSpec]
+    code: bytes  # the Python tools
+    timeout: float
+    environment: dict[str, str] | None = None  # the user's, less any key; only for hosts on the user's machine
+    cwd: str | None = None
+
+    @classmethod
+    def of(cls, settings: Settings, tools: list[ToolSpec], code: bytes = b"") -> "Equip":
+        config = settings.config
+        timeout = config.limits.tool_timeout_seconds
+        return cls(config.workspace, config.policy, settings.protected, settings.hidden, tools, code, timeout)
+
+
+class Setup(Struct, omit_defaults=True):
+    """The start of a conversation."""
+
+    endpoint: Endpoint
+    system: str
+    tools: list[str]
+    early: list[str] = []  # the read-only tools that may start before the reply is committed
+    output_schema: dict[str, Any] | None = None
+
+
+class Think(Base):
+    """Add messages to a conversation, or to a new one if there is a `setup`, and ask the model. -> Thought"""
+
+    session: str
+    setup: Setup | None
+    messages: list[Message]
+    access: Access
+    timeout: float
+    max_tokens: int | None = None
+    stream: bool = False
+
+
+class Thought(Base):
+    reply: Reply | None = None
+    tokens: Tokens | None = None
+    outcomes: dict[str, Outcome] = {}  # of the early calls that have finished already
+    fault: Fault | None = None
+
+
+class RunTool(Base):
+    """Also sent to the owner. -> Ran"""
+
+    session: str
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    access: Access
+
+
+class Ran(Base):
+    outcome: Outcome
+    changes: bytes = b""  # to the session's mirror, if it has one
+
+
+class LoadMirror(Base):
+    """Give a host on another node a copy of a session's checkout, for that session's tools to work in."""
+
+    session: str
+    archive: bytes
+
+
+class Forget(Base):
+    session: str
+
+
+class Ping(Base):
+    pass
+
+
+# From a host to the supervisor, which knows the host by its link and by nothing that it says later.
+
+
+class Hello(Base):
+    host: str
+    node_id: str
+    pid: int
+    at_home: bool  # on the node that holds the workspace
+
+
+class Delta(Base):
+    """Text as the model produces it. The supervisor adds the rest, and passes it to the owner. It is not stored."""
+
+    session: str
+    text: str
+    level: Level = Level.PUBLIC
+    seq: int = 0
+
+
+# From the supervisor to the owner, which is the user's own process.
+
+
+class FireHook(Base):
+    """-> HookFired"""
+
+    call: HookCall
+
+
+class HookFired(Base):
+    answer: HookAnswer
+
+
+class Ask(Base):
+    """-> Answer, or None where the owner has nobody to ask"""
+
+    approval: Approval
+
+
+class Validate(Base):
+    """Check an output against the todo's pydantic class. -> Text, which says what is wrong"""
+
+    work: str
+    todo_id: str
+    output: str
+
+
+class Snapshot(Base):
+    moment: Literal["begin", "end"]
+
+
+class OpenCheckout(Base):
+    """-> Text, the checkout's path"""
+
+    key: str
+    ceiling: Level
+
+
+class PackCheckout(Base):
+    """-> Data"""
+
+    key: str
+
+
+class UpdateCheckout(Base):
+    key: str
+    changes: bytes
+
+
+class MergeCheckout(Base):
+    """-> Merge"""
+
+    key: str
+    files: list[str]
+
+
+class Merge(Base):
+    conflicts: list[str]
+    dropped: list[str]
+
+
+class CloseCheckout(Base):
+    key: str
+
+
+class Stopping(Base):
+    """The run is closed or paused, so the supervisor's end is no crash."""
+
+    unrecorded: str | None  # the reason, if the journal may not have taken it
+
+
+# To the supervisor, from the owner or from another process of the same user. Each can safely be sent twice.
+
+
+class Open(Base):
+    """The owner's first request."""
+
+    settings: Settings
+    pool: str
+    code: bytes
+    environment: dict[str, str] | None
+    cwd: str | None
+    variables: dict[str, str]  # what models take from the environment, keys included
+    rebuilt: bool = False  # after a supervisor's death, as opposed to a resume that a person asked for
+    stream: bool = False
+
+
+class Stream(Base):
+    """Whether anyone wants text deltas."""
+
+    on: bool
+
+
+class Start(Base):
+    work: str
+    variables: dict[str, str]
+    fleet: Fleet | None = None  # each todo's `classification` is set
+    team: Team | None = None
+    prompt: str | None = None
+    plan: bool = False
+    agent_type: str | None = None  # the prompt is for a sub-agent of this type, and not for the root agent
+
+
+class Retry(Base):
+    work: str
+    todos: list[Todo]
+    variables: dict[str, str]
+
+
+class Report(Base):
+    """-> Reported"""
+
+    work: str
+    wait: bool = False
+
+
+class Reported(Base):
+    result: Result
+    team: TeamStatus | None = None
+
+
+class Mail(Base):
+    key: str
+    text: str
+    role: str | None = None
+    team: str | None = None
+
+
+class Answer(Base):
+    """With no `id`, for the one approval that is waiting."""
+
+    id: str | None
+    approved: bool
+    answer: str = ""
+
+
+class End(Base):
+    """End one piece of work or, with no `work`, all that is open."""
+
+    status: Literal["completed", "disbanded", "cancelled"]
+    work: str | None = None
+    reason: str | None = None
+
+
+class Close(Base):
+    """Complete the teams that are idle, and pause whatever else is left with this reason."""
+
+    reason: str
+
+
+Body = (
+    Failure | Data | Text | Lease | Warm | Demand | Capacity | Generate | Shutdown
+    | Equip | Think | Thought | RunTool | Ran | Forget | Ping | Hello | Delta
+    | FireHook | HookFired | Ask | Validate | Snapshot | OpenCheckout | MergeCheckout | Merge | CloseCheckout | Stopping
+    | LoadMirror | PackCheckout | UpdateCheckout
+    | Open | Stream | Start | Retry | Report | Reported | Mail | Answer | End | Close
+)  # fmt: skip

@@ -1,0 +1,38 @@
+"""A run's configuration once its files are read and its defaults applied. It holds no secret, and is journalled."""
+
+from msgspec import Struct
+
+from mobula.policies.levels import Level
+from mobula.runtime.plugins.base import Skill
+from mobula.runtime.spec import Agent, Config, Model
+from mobula.runtime.tools.base import ToolSpec
+
+
+class Settings(Struct, omit_defaults=True):
+    config: Config  # with absolute paths
+    models: list[Model]
+    folder: str  # where the job's Python tools are imported from
+    protected: list[str] = []  # paths that no tool may write
+    hidden: list[str] = []  # paths that no tool may see
+    tools: list[ToolSpec] = []  # Python and MCP tools
+    agents: dict[str, Agent] = {}
+    skills: dict[str, Skill] = {}
+    instructions: tuple[str, Level] | None = None  # the workspace's AGENTS.md
+    context: str = ""  # from a sessionStart hook
+    hook_events: list[str] = []
+    hook_callbacks: list[str] = []  # the events that have Python hooks
+    variables: list[str] = []  # the names of what its models take from the environment
+    shell_problem: str | None = None  # why `bash` cannot be offered
+    has_user: bool = False  # someone answers `ask_user`
+    prompt_level: Level = Level.PUBLIC  # of prompts and team tasks, unless `config.classification` says
+
+
+class Grant(Struct, omit_defaults=True):
+    """What a session holds, and so the most that it can hand down."""
+
+    ceiling: Level
+    models: list[Model]
+    tools: list[str]
+    depth: int = 0
+    files: list[str] = []
+    checkout: str | None = None  # the id of the session whose checkout this one works in

@@ -1,0 +1,184 @@
+"""The whole of a run's state."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+from msgspec import Struct
+
+from mobula.policies.levels import Level
+from mobula.runtime import records as r
+from mobula.runtime.settings import Settings
+from mobula.runtime.state.session import Labelled, Session, Usage
+from mobula.runtime.state.work import Fleet, Team, Turn, Work
+
+
+class Approval(Struct):
+    """A question for a person."""
+
+    id: str
+    session_id: str
+    classification: Level
+    kind: r.QuestionKind
+    summary: str
+    details: dict[str, Any]
+    asked_at: float  # on the run's clock
+    answer: r.ApprovalAnswered | None = None
+
+
+class State:
+    settings: Settings
+
+    def __init__(self, entries: Iterable[r.Entry] = ()) -> None:
+        self.seq, self.clock = 0, 0.0
+        self.paused: r.RunPaused | None = None
+        self.sessions: dict[str, Session] = {}
+        self.works: dict[str, Work] = {}
+        self.latest: Work | None = None  # the last that the user started, whose result is the run's
+        self.root: Session | None = None
+        self.usage = Usage()
+        self.refusals = 0
+        self.spawned = 0  # sessions and todos that models asked for
+        self.made_by: dict[str, str] = {}  # a call's key -> the session, fleet or approval that it waits for
+        self.approvals: dict[str, Approval] = {}
+        self.stored: dict[str, int] = {}  # a reference -> the record that holds its text
+        self.references: dict[str, str] = {}  # an origin -> its reference
+        self.mail_keys: set[str] = set()
+        self.running: set[str] = set()  # works
+        self._worked, self._working_since = 0.0, 0.0
+        for entry in entries:
+            self.apply(entry)
+
+    def seconds_worked(self, now: float) -> float:
+        """For how long any work has been running. A `Session` that sits unused in a notebook spends none."""
+        return self._worked + (now - self._working_since if self.running else 0)
+
+    def apply(self, entry: r.Entry) -> None:
+        self.seq, self.clock = entry.seq, entry.clock
+        record = entry.record
+        if entry.session is None:
+            self._apply_to_run(entry)
+        elif type(record) is r.SessionOpened:
+            self._open(entry.session, record, entry)
+        else:
+            session = self.sessions[entry.session]
+            self._count(session, entry)
+            session.apply(cast("r.SessionRecord", record), entry)
+
+    def _open(self, session_id: str, record: r.SessionOpened, entry: r.Entry) -> None:
+        session = self.sessions[session_id] = Session(
+            session_id, record.kind, record.name, record.agent, record.grant, record.work, record.parent,
+            record.call_id,
+            record.background, entry.level, entry.level, entry.level,
+            entry.timestamp, entry.timestamp, entry.clock, entry.clock,
+        )  # fmt: skip
+        if record.kind == "root":
+            self.root = session
+        if record.parent and record.call:
+            self.sessions[record.parent].children.append(session_id)
+            self.made_by[record.call] = session_id
+        if record.work:
+            self._join(self.works[record.work], session)
+        if record.parent and record.kind != "worker":
+            self.spawned += 1
+
+    @staticmethod
+    def _join(work: Work, session: Session) -> None:
+        work.sessions.append(session.id)
+        if session.kind not in ("worker", "member"):
+            work.head = session.id
+
+    def _count(self, session: Session, entry: r.Entry) -> None:
+        """What a session's record means to the run, and to the work that the session is part of."""
+        match record := entry.record:
+            case r.ModelRequested():
+                self.usage.model_calls += 1
+            case r.UsageCounted():
+                self.usage.count(record)
+            case r.ToolCompleted():
+                self.refusals += record.remedy is not None
+            case r.ModelReplied() | r.ToolStarted():
+                pass
+            case r.MailSent():
+                self._count_mail(session, record)
+            case r.TurnEnded() if session.work and session.worked:
+                work = self.works[session.work]
+                work.marks.discard("checked")
+                work.turns += 1
+                if work.head == session.id:
+                    work.output, work.seq = Labelled(record.text, entry.level), entry.seq
+            case r.SessionRevived(work=str(work_id)):
+                self._join(self.works[work_id], session)
+            case r.TextStored():
+                self.stored[record.ref] = entry.seq
+                if record.origin:
+                    self.references[record.origin] = record.ref
+            case r.ApprovalRequested():
+                self.made_by[record.key] = record.id
+                self.approvals[record.id] = Approval(
+                    record.id, session.id, entry.level, record.kind, record.summary, record.details, entry.clock
+                )
+            case r.ApprovalAnswered():
+                self.approvals[record.id].answer = record
+
+    def _count_mail(self, receiver: Session, mail: r.MailSent) -> None:
+        if mail.key:
+            self.mail_keys.add(mail.key)
+        team = self.works.get(receiver.work or "")
+        if isinstance(team, Team) and mail.kind == "message" and mail.sender:
+            team.messages += 1
+            sender = self.sessions[mail.sender]
+            sender.mailed_lead |= receiver.id == team.head and sender.work == team.id
+
+    def _apply_to_run(self, entry: r.Entry) -> None:
+        match record := entry.record:
+            case r.RunStarted() | r.RunResumed():
+                self.settings, self.paused = record.settings, None
+            case r.RunPaused():
+                self.paused = record
+            case r.FleetStarted():
+                self._start(Fleet, record.work, entry, creator=record.creator, spec=record.fleet, grant=record.grant)
+                if record.call:
+                    self.made_by[record.call] = record.work
+            case r.TeamStarted():
+                self._start(Team, record.work, entry, creator=record.creator, spec=record.team)
+            case r.TurnStarted():
+                self._start(Turn, record.work, entry, prompt=record.prompt)
+            case r.WorkMarked():
+                self.works[record.work].marks.add(record.mark)
+            case r.WorkEnded():
+                work = self._set_status(record.work, record.status, entry)
+                work.reason = Labelled(record.reason, entry.level) if record.reason else None
+            case r.WorkReopened():
+                work = self._set_status(record.work, "running", entry)
+                work.reason = None
+                work.marks -= {"drained", "checked"}
+            case (
+                r.TodoWritten() | r.TodoRemoved() | r.TodoStarted() | r.TodoDone() | r.TodoBlocked() | r.TodoReopened()
+            ):
+                fleet = cast("Fleet", self.works[record.work])
+                if isinstance(record, r.TodoWritten) and record.planned:
+                    self.spawned += record.todo.id not in fleet.todos
+                fleet.apply(entry)
+
+    def _start(self, kind: type[Work], work_id: str, entry: r.Entry, **fields: Any) -> None:
+        work = self.works[work_id] = kind(
+            id=work_id,
+            level=entry.level,
+            started_at=entry.timestamp,
+            started_clock=entry.clock,
+            started_seq=entry.seq,
+            seq=entry.seq,
+            **fields,
+        )
+        self._set_status(work_id, "running", entry)
+        if work.creator:
+            self.sessions[work.creator].works.append(work_id)
+
+    def _set_status(self, work_id: str, status: r.Status, entry: r.Entry) -> Work:
+        self._worked, self._working_since = self.seconds_worked(entry.clock), entry.clock
+        work = self.works[work_id]
+        work.status, work.seq = status, entry.seq
+        (self.running.add if status == "running" else self.running.discard)(work_id)
+        if status == "running" and not work.creator:
+            self.latest = work
+        return work

@@ -1,0 +1,227 @@
+"""One session's state, less its history."""
+
+from collections import deque
+from typing import NamedTuple, assert_never
+
+from msgspec import Struct, field
+
+from mobula.policies.levels import Level
+from mobula.runtime import records as r
+from mobula.runtime.history import Call
+from mobula.runtime.settings import Grant
+from mobula.runtime.tools.base import Outcome
+
+_FAILURES_KEPT = 10
+
+
+class Labelled(NamedTuple):
+    text: str
+    level: Level
+
+
+class Usage(Struct):
+    """`cost_usd` is None unless every call had a known price. `estimated` is set if a server reported no usage."""
+
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+    estimated: bool = False
+
+    def count(self, used: r.UsageCounted) -> None:
+        first = not (self.input_tokens or self.output_tokens)
+        known = used.cost_usd is not None and (first or self.cost_usd is not None)
+        self.cost_usd = (self.cost_usd or 0) + (used.cost_usd or 0) if known else None
+        self.input_tokens += used.tokens.input
+        self.output_tokens += used.tokens.output
+        self.estimated |= used.tokens.estimated
+
+
+class FailedCall(Struct):
+    tool: str
+    error: str
+
+
+class OpenCall(Struct, eq=False):
+    call: Call
+    key: str  # ours, unlike the model's id: the session, the step and the call's place in the reply
+    among: int  # how many calls the reply has
+    started: r.ToolStarted | None = None
+    returned: Outcome | None = None
+
+
+class Session(Struct, eq=False):
+    id: str
+    kind: r.SessionKind
+    name: str
+    agent: str
+    grant: Grant
+    work: str | None
+    parent: str | None
+    call_id: str | None
+    background: bool
+    name_level: Level
+    taint: Level
+    request_taint: Level  # the taint of the latest request, which its reply and that reply's calls carry
+    opened_at: float  # this and `active_at` are wall times; the others are on the run's clock
+    active_at: float
+    opened_clock: float
+    idle_since: float
+    mode: r.Mode = "interactive"
+    ended: r.Ending | None = None
+    reason: Labelled | None = None
+    started: tuple[float, r.SubagentStarted] | None = None  # since it was last opened or revived
+    children: list[str] = []
+    works: list[str] = []  # the fleets and teams that it created
+
+    mail: deque[tuple[r.MailSent, Level]] = field(default_factory=deque)
+    waking_mail: int = 0
+    owes_reply: bool = False
+    calls: dict[str, OpenCall] = {}
+    answer: str | None = None  # closing text that nobody has acted on yet
+    outputs: list[Labelled] = []  # each turn's closing text for a sub-agent, and the latest for others
+    said: Labelled | None = None  # the latest text, closing or not
+    block_request: Labelled | None = None
+    gave_up: bool = False
+
+    replies: int = 0
+    turns: int = 0
+    prompt_tokens: int = 0  # of the latest request, as the server counted them
+    steps: int = 0
+    rejections: int = 0
+    restarts: int = 0
+    nudged: bool = False
+    worked: bool = False  # this turn is more than the answer to a nudge
+    mailed_lead: bool = False
+    has_references: bool = False
+
+    usage: Usage = field(default_factory=Usage)
+    tool_calls: int = 0
+    failed_calls: list[FailedCall] = []
+    seen: dict[str, str] = {}
+    scratch: bytes | None = None
+    declassified: dict[str, Level] = {}
+
+    @property
+    def busy(self) -> bool:
+        """It has a step to take. A session that is not busy may still be waiting for its children."""
+        return not self.ended and bool(self.owes_reply or self.waking_mail or self.calls or self.answer is not None)
+
+    @property
+    def output(self) -> Labelled | None:
+        return self.outputs[-1] if self.outputs else None
+
+    def apply(self, record: r.SessionRecord, entry: r.Entry) -> None:
+        match record:
+            case r.ModelRequested():
+                self.usage.model_calls += 1
+            case r.UsageCounted():
+                self.usage.count(record)
+                self.prompt_tokens = record.tokens.input
+            case r.ModelReplied():
+                self._replied(record, entry)
+            case r.ToolStarted():
+                self.calls[record.call_id].started = record
+            case r.ToolCompleted():
+                self._completed(record, entry)
+            case r.MailSent():
+                self.mail.append((record, entry.level))
+                self.waking_mail += record.kind != "note"
+                self.nudged |= record.kind == "nudge"
+            case r.MailRead():
+                self._read(record.count)
+            case r.TurnEnded():
+                self._turn_ended(record, entry)
+            case r.TaintRaised():
+                self.taint = entry.level
+            case r.ToolReturned():
+                self.calls[record.call_id].returned = record.outcome
+            case r.SubagentStarted():
+                self.started = entry.clock, record
+            case r.SessionEnded():
+                self.ended, self.answer, self.owes_reply = record.status, None, False
+                self.reason = Labelled(record.reason, entry.level) if record.reason else None
+            case r.SessionRevived():
+                self.ended = self.reason = self.started = self.block_request = None
+                self.steps = self.rejections = self.restarts = 0
+                self.idle_since, self.nudged, self.gave_up = entry.clock, False, False
+                self.work = record.work or self.work
+                self.background |= record.background
+            case r.SessionRestarted():
+                self.restarts += 1
+            case r.AnswerRejected():
+                self.rejections += not record.by_hook
+                self.answer = None
+            case r.ModeChanged():
+                self.mode = record.mode
+            case r.BlockRequested():
+                self.block_request = Labelled(record.reason, entry.level)
+                self.gave_up = record.at_once
+            case r.AnswerGiven():
+                self.answer = record.text
+            case r.HistoryCompacted():
+                self.prompt_tokens = 0
+            case r.ScratchSaved():
+                self.scratch = record.tables
+            case r.TextDeclassified():
+                self.declassified[record.text.strip()] = record.to
+            case r.CheckRan():
+                if record.passed and self.kind == "lead":  # whose team may be given more to do
+                    self.rejections = 0
+            case r.ChangesDropped():
+                self._failed("merge", f"Not merged, being outside the todo's files: {', '.join(record.paths)}")
+            case (
+                r.ModelFailed() | r.TextStored() | r.ApprovalRequested() | r.ApprovalAnswered()
+                | r.SubagentSelected() | r.SubagentCompleted() | r.SubagentFailed() | r.SubagentDeselected()
+                | r.TaskPrefaced()
+            ):  # fmt: skip
+                pass
+            case _:
+                assert_never(record)
+
+    def _read(self, count: int) -> None:
+        self.owes_reply = True
+        for _ in range(count):
+            mail, _ = self.mail.popleft()
+            self.waking_mail -= mail.kind != "note"
+            self.worked |= mail.kind not in ("nudge", "note")
+            self.has_references |= "sealed:" in mail.text
+
+    def _replied(self, record: r.ModelReplied, entry: r.Entry) -> None:
+        reply = record.reply
+        self.replies += 1
+        self.steps += 1
+        self.owes_reply, self.request_taint, self.active_at = False, self.taint, entry.timestamp
+        self.calls = {
+            call.id: OpenCall(call, f"{self.id}.{self.replies}.{index}", len(reply.calls))
+            for index, call in enumerate(reply.calls)
+        }
+        self.worked |= bool(reply.calls)
+        self.answer = None if reply.calls else reply.text
+        if reply.text and self.worked:
+            self.said = Labelled(reply.text, entry.level)
+
+    def _completed(self, record: r.ToolCompleted, entry: r.Entry) -> None:
+        del self.calls[record.call_id]
+        self.owes_reply, self.active_at = True, entry.timestamp
+        self.tool_calls += 1
+        self.has_references = self.has_references or "sealed:" in record.text
+        self.seen.update(record.seen)
+        if not record.unknown:
+            self.restarts = 0
+        if record.failed:
+            self._failed(record.tool, record.text)
+
+    def _failed(self, tool: str, error: str) -> None:
+        self.failed_calls = [*self.failed_calls, FailedCall(tool, error[:500])][-_FAILURES_KEPT:]
+
+    def _turn_ended(self, record: r.TurnEnded, entry: r.Entry) -> None:
+        if self.worked:
+            output = Labelled(record.text, entry.level)
+            self.outputs = [*self.outputs, output] if self.kind == "subagent" else [output]
+            self.idle_since, self.nudged = entry.clock, False
+            self.turns += 1
+        if self.kind not in ("worker", "subagent", "root"):  # whose steps count until their work is done
+            self.steps = 0
+        self.answer, self.restarts = None, 0
+        self.owes_reply = self.worked = self.mailed_lead = False

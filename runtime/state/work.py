@@ -1,0 +1,84 @@
+"""The state of a run's fleets, teams and turns."""
+
+from msgspec import Struct
+
+from mobula.policies.levels import Level
+from mobula.policies.todos import MOVES, TodoStatus
+from mobula.runtime import records as r
+from mobula.runtime import spec
+from mobula.runtime.settings import Grant
+from mobula.runtime.state.session import Labelled
+
+
+class Todo(Struct, eq=False):
+    spec: spec.Todo
+    level: Level  # of its id and its text
+    planned: bool
+    seq: int  # of its latest change
+    status: TodoStatus = "pending"
+    worker: str | None = None
+    result: Labelled | None = None  # its output if it is done, and the reason if it is blocked
+
+
+class Work(Struct, eq=False, kw_only=True):
+    id: str
+    level: Level  # of the text that started it
+    creator: str | None = None  # None for the user
+    started_at: float
+    started_clock: float
+    started_seq: int
+    seq: int  # of the latest change to its result
+    status: r.Status = "running"
+    reason: Labelled | None = None
+    head: str | None = None  # the session whose closing text is its output
+    output: Labelled | None = None
+    sessions: list[str] = []
+    turns: int = 0  # that its sessions have ended
+    marks: set[str] = set()
+
+    @property
+    def over(self) -> bool:
+        return self.status not in ("running", "paused")
+
+
+class Turn(Work, kw_only=True):
+    prompt: str
+
+
+class Team(Work, kw_only=True):
+    spec: spec.Team
+    messages: int = 0
+
+
+class Fleet(Work, kw_only=True):
+    spec: spec.Fleet
+    grant: Grant
+    todos: dict[str, Todo] = {}
+    running: set[str] = set()
+
+    def apply(self, entry: r.Entry) -> None:
+        match record := entry.record:
+            case r.TodoWritten():
+                if todo := self.todos.get(record.todo.id):
+                    todo.spec, todo.level, todo.seq = record.todo, entry.level, entry.seq
+                else:
+                    self.todos[record.todo.id] = Todo(record.todo, entry.level, record.planned, entry.seq)
+                    self.marks -= {"drained", "checked"}
+            case r.TodoRemoved():
+                del self.todos[record.todo_id]
+            case r.TodoStarted():
+                self._move(record.todo_id, "start", entry).worker = record.worker
+                self.marks -= {"drained", "checked"}
+            case r.TodoDone():
+                self._move(record.todo_id, "finish", entry).result = Labelled(record.output, entry.level)
+            case r.TodoBlocked():
+                self._move(record.todo_id, "block", entry).result = Labelled(record.reason, entry.level)
+            case r.TodoReopened():
+                todo = self._move(record.todo_id, "reopen", entry)
+                todo.result, todo.worker = None, None if record.fresh else todo.worker
+
+    def _move(self, todo_id: str, move: str, entry: r.Entry) -> Todo:
+        todo = self.todos[todo_id]
+        todo.status, todo.seq = MOVES[todo.status, move], entry.seq
+        (self.running.add if todo.status == "in_progress" else self.running.discard)(todo_id)
+        return todo

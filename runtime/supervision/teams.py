@@ -1,0 +1,180 @@
+"""Teams: who is told what, and what idleness and age do to them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from mobula.policies.errors import InputError, listing
+from mobula.policies.levels import Level
+from mobula.policies.teams import next_idle_step, next_life_step
+from mobula.runtime import records as r
+from mobula.runtime import spec
+from mobula.runtime.settings import Grant
+from mobula.runtime.state.session import Labelled, Session
+from mobula.runtime.state.work import Team
+from mobula.runtime.supervision import prompts, reports
+from mobula.runtime.views.result import at_rest, working
+
+if TYPE_CHECKING:
+    from mobula.runtime.supervision.run import Run
+
+
+class Teams:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def of(self, session: Session) -> Team | None:
+        team = self._run.state.works.get(session.work or "")
+        return team if isinstance(team, Team) else None
+
+    def members(self, team: Team) -> list[Session]:
+        return [self._run.state.sessions[member] for member in team.sessions]
+
+    def lead(self, team: Team) -> Session:
+        return self._run.state.sessions[str(team.head)]
+
+    def running(self) -> list[Team]:
+        state = self._run.state
+        return [work for work in map(state.works.__getitem__, state.running) if isinstance(work, Team)]
+
+    def monitor_intervals(self) -> list[float]:
+        return [team.spec.monitor_interval_seconds for team in self.running()]
+
+    def start(self, work: str, asked: spec.Team, grant: Grant, level: Level | None, creator: str | None = None) -> Team:
+        run = self._run
+        asked, starts, level = run.intake.team(asked, grant, level)
+        run.record(r.TeamStarted(work, asked, creator), None, level)
+        for member, start in zip(asked.members, starts, strict=True):
+            session = run.sessions.open(start, member.role.strip(), level, work=work, parent=creator)
+            if task := "\n\n".join(filter(None, [asked.task if member.is_lead else None, member.initial_task])):
+                run.mail.post(session, "task", lambda reader: reader.show(task, start.level))  # noqa: B023
+            run.loops.wake(session)
+        team = run.state.works[work]
+        assert isinstance(team, Team)
+        self.review(team)
+        return team
+
+    def recipient(self, team: Team, role: str | None) -> Session:
+        """The member that mail for `role` goes to. The error lists who can be reached, at the team's level."""
+        if team.status != "running":
+            raise InputError(f"The team is {team.status}, and takes no mail.")
+        wanted, members = (role or "").strip().casefold(), self.members(team)
+        found = [m for m in members if m.name.casefold() == wanted] or [m for m in members if m.id == wanted]
+        member = (found[0] if found else None) if wanted else self.lead(team)
+        if not member or member.ended == "failed":
+            reachable = listing(m.name for m in members if m.ended != "failed")
+            raise InputError(f"{role!r} {'has failed' if member else 'is no member'}. You can reach: {reachable}.")
+        return member
+
+    def count_message(self, receiver: Session) -> None:
+        team, most = self.of(receiver), self._run.limits.max_messages
+        if team and team.messages > most:
+            reason = f"Its members sent more than {most} messages (max_messages), which suggests a loop."
+            self._run.sessions.end_work(team, "failed", reason)
+
+    def pass_on(self, member: Session, closing: Labelled, mailed_lead: bool) -> None:
+        """A member's closing text goes to the lead, and the lead's to the creator."""
+        run, team = self._run, self.of(member)
+        assert team
+        receiver_id = team.creator if member.id == team.head else None if mailed_lead else team.head
+        if receiver_id and (receiver := run.state.sessions[receiver_id]).ended != "cancelled":
+            closing = closing if closing.text.strip() else Labelled("(It ended its turn without a word.)", Level.PUBLIC)
+            if run.mail.send(member, receiver, closing):
+                run.mail.post(member, "note", f"Your closing text: {prompts.SEALED_FOR_RECEIVER}")
+
+    async def rest(self, member: Session) -> None:
+        run, team = self._run, self.of(member)
+        assert team
+        lead = self.lead(team)
+        if not any(working(run.state, other) for other in self.members(team)):
+            if team.spec.check and "checked" not in team.marks:
+                if member is not lead:
+                    if lead.ended == "completed":
+                        run.sessions.revive(lead)
+                    run.loops.wake(lead)
+                    return
+                turns = team.turns
+                if not await run.endings.passes(lead, team.spec.check):
+                    return
+                if team.turns == turns:  # else a member has worked since, and will have it checked again
+                    run.record(r.WorkMarked(team.id, "checked"))
+            if "closing" in team.marks:
+                run.sessions.end_work(team, "completed")
+            run.sessions.work_changed(team)
+        self.review(team)
+
+    def disband(self, team: Team) -> None:
+        """The lead's own disband: the others stop now, and the team ends with the lead's closing text."""
+        self._run.record(r.WorkMarked(team.id, "closing"))
+        for member in self.members(team):
+            if member.id != team.head:
+                self._run.sessions.end(member, "completed")
+
+    def member_ended(self, member: Session) -> None:
+        run, team = self._run, self.of(member)
+        if not team or team.status != "running" or member.ended != "failed":
+            return
+        reason = member.reason or Labelled("", Level.PUBLIC)
+        if member.id != team.head:
+            run.mail.post(
+                self.lead(team), "notice", lambda reader: f"{reader.name(member)} has failed: {reader.show(*reason)}"
+            )
+        elif member.rejections:
+            run.sessions.end_work(team, "failed", *reason)
+        else:
+            run.record(r.WorkEnded(team.id, "paused", f"The lead has failed: {reason.text}"), None, reason.level)
+            self.stopped(team)
+            run.sessions.work_changed(team)
+
+    def stopped(self, team: Team) -> None:
+        run = self._run
+        run.at(team.id, None)
+        creator = run.state.sessions.get(team.creator or "")
+        if creator and not creator.ended and team.status in ("paused", "failed", "timed_out"):
+            run.mail.post(creator, "notice", lambda reader: reports.of_work(run, reader, team))
+
+    def reopen(self, team: Team) -> None:
+        """Give a team that its lead's failure paused another try."""
+        run, lead = self._run, self.lead(team)
+        run.record(r.WorkReopened(team.id))
+        run.sessions.revive(lead)
+        run.mail.post(lead, "notice", prompts.GO_ON)
+
+    def review(self, team: Team) -> None:
+        """Do whatever time has made due, and set the team's timer for the next thing."""
+        run, asked = self._run, team.spec
+        if team.status != "running":
+            return
+        now = run.now() + 0.002  # timers may fire this much early
+        due, step = next_life_step(
+            team.started_clock, asked.max_lifetime_seconds, asked.grace_seconds, "warned" in team.marks
+        )
+        if due <= now and step == "end":
+            reason = f"The team passed its lifetime of {asked.max_lifetime_seconds:g} seconds (max_lifetime_seconds)."
+            run.sessions.end_work(team, "timed_out", reason)
+            return
+        if due <= now:
+            run.record(r.WorkMarked(team.id, "warned"))
+            run.mail.post(self.lead(team), "notice", prompts.LIFETIME.format(asked.grace_seconds))
+        lead_last = sorted(self.members(team), key=lambda member: member.id == team.head)
+        deadlines = [self._review_idle(team, member, now) for member in lead_last]
+        if team.status == "running":
+            run.at(team.id, min([due, *filter(None, deadlines)]), lambda: self.review(team))
+
+    def _review_idle(self, team: Team, member: Session, now: float) -> float | None:
+        run, is_lead = self._run, member.id == team.head
+        concerned = self.members(team) if is_lead else [member]
+        if member.ended or any(working(run.state, one) for one in concerned):
+            return None
+        since = max(one.idle_since for one in concerned)
+        due, step = next_idle_step(since, team.spec.idle_timeout_seconds, member.nudged)
+        if due > now:
+            return due
+        if step == "nudge":
+            run.mail.post(member, "nudge", prompts.NUDGE)
+        elif not is_lead:
+            run.sessions.end(member, "completed")
+            run.mail.post(self.lead(team), "notice", lambda reader: prompts.IDLED_OUT.format(reader.name(member)))
+        elif at_rest(run.state, team):
+            run.sessions.end_work(team, "completed")
+        return None

@@ -1,0 +1,178 @@
+"""Starting a fleet, planning it with `sql`, and giving up on a todo."""
+
+import uuid
+
+from msgspec.structs import replace
+
+from mobula.policies.errors import listing
+from mobula.policies.levels import Level
+from mobula.policies.todos import chain_lengths
+from mobula.runtime import records as r
+from mobula.runtime import spec
+from mobula.runtime.state.work import Fleet, Todo
+from mobula.runtime.supervision import reports
+from mobula.runtime.supervision.tools.caller import Caller, Handler
+from mobula.runtime.tools import sql as projection
+from mobula.runtime.tools.base import Arguments, Refused, ToolError
+from mobula.runtime.tools.sql import Row
+
+_RESULT_COLUMNS = {"done": "output", "blocked": "reason"}
+
+
+async def fleet_start(caller: Caller, args: Arguments) -> str:
+    run, session = caller.run, caller.session
+    if made := run.state.made_by.get(caller.key):
+        fleet = run.state.works[made]
+    else:
+        asked = spec.Fleet(args.get("prompt", "").strip() or run.transcript(session).task or "Do the team's task.")
+        grant = caller.grant_for_children(1)
+        fleet = run.fleets.start(str(uuid.uuid4()), asked, grant, caller.taint, creator=session.id, call=caller.key)
+    await run.until(fleet.id, lambda: fleet.over)
+    return reports.of_work(run, caller.reader, fleet)
+
+
+async def todo_block(caller: Caller, args: Arguments) -> str:
+    reason = caller.run.flows.emitted(caller.session, args["reason"].strip() or "It gave no reason.")
+    caller.run.record(r.BlockRequested(reason.text, at_once=True), caller.session, reason.level)
+    return "Blocked."
+
+
+class _Table:
+    """A fleet's todos as one session may see them. What it may not see is a sealed reference."""
+
+    def __init__(self, caller: Caller, fleet: Fleet) -> None:
+        self._caller, self._fleet = caller, fleet
+        self._view = caller.run.flows.reader(caller.session)  # its level is no matter: only what is read counts
+        ids = {key: reports.todo_id(self._view, fleet, todo) for key, todo in fleet.todos.items()}
+        self.todos = {ids[key]: todo for key, todo in fleet.todos.items()}
+        self.rows = {shown: self._row(shown, todo, ids) for shown, todo in self.todos.items()}
+
+    def _row(self, shown_id: str, todo: Todo, ids: dict[str, str]) -> Row:
+        view, asked = self._view, todo.spec
+        result = todo.result and (
+            todo.result.text if view.may_see(todo.result.level) else self._seal(todo, *todo.result)
+        )
+        output, reason = (result, None) if todo.status == "done" else (None, result)
+        needs = [ids[need] for need in asked.depends_on]
+        if view.may_see(todo.level):
+            return Row(
+                shown_id,
+                asked.title,
+                asked.description,
+                todo.status,
+                asked.agent_type,
+                asked.files,
+                output,
+                reason,
+                needs,
+            )
+        text = view.reference(
+            f"{asked.title}\n\n{asked.description}", todo.level, reports.origin(self._fleet, todo, "text")
+        )
+        return Row(shown_id, text, text, todo.status, "general-purpose", [], output, reason, needs)
+
+    def _seal(self, todo: Todo, text: str, level: Level) -> str:
+        return self._view.reference(text, level, reports.origin(self._fleet, todo, "result"))
+
+    def charge(self, columns: set[str]) -> None:
+        """Raise the result's level to that of every cell that the statements could have read."""
+        reader = self._caller.reader
+        levels = {todo.level for todo in self.todos.values()}
+        levels |= {t.result.level for t in self.todos.values() if t.result and _RESULT_COLUMNS[t.status] in columns}
+        for level in filter(reader.may_see, levels):
+            reader.show("", level)
+
+
+async def sql(caller: Caller, args: Arguments) -> str:
+    run, session = caller.run, caller.session
+    fleet = run.fleets.of(session)
+    table = _Table(caller, fleet)
+    try:
+        executed = projection.execute(args["query"], list(table.rows.values()), session.scratch)
+    except ToolError as error:
+        table.charge(getattr(error, "read", set()))
+        raise
+    table.charge(executed.read)
+    caller.reader.show("", session.taint)  # its own tables may hold what an earlier call of this reply read
+    level = caller.reader.level  # a statement can copy what it reads into what it writes
+    note = ""
+    if executed.changed or executed.deleted:
+        write = _plan if session.kind == "leader" else _request_ending
+        note = write(caller, fleet, table, executed, level)
+    if executed.scratch is not None:
+        run.record(r.ScratchSaved(executed.scratch), session, level)
+    return f"{executed.text}\n{note}".strip()
+
+
+def _request_ending(caller: Caller, fleet: Fleet, table: _Table, executed: projection.Executed, level: Level) -> str:
+    """All that a worker may write is its own status, and that is only a request."""
+    own = caller.session.name
+    row = executed.changed[0] if len(executed.changed) == 1 and not executed.deleted else None
+    if not row or row.id != own or replace(row, status="in_progress", output=None, reason=None) != table.rows[own]:
+        raise Refused(
+            f"Nothing was changed. You may set only the status of your own todo, {own!r}; say the rest in your answer.",
+            "give the fleet a prompt, so that it has a leader who can change the plan",
+        )
+    if row.status == "blocked":
+        caller.run.record(r.BlockRequested(row.reason or ""), caller.session, level)
+        return "Now say in your final answer what blocks the todo."
+    return "Now give your final answer. The todo is done once that is accepted."
+
+
+def _plan(caller: Caller, fleet: Fleet, table: _Table, executed: projection.Executed, level: Level) -> str:
+    """Check all of a leader's changes, then make all of them."""
+    run = caller.run
+    deleted = [table.todos[shown] for shown in executed.deleted]
+    if kept := [s for s in executed.deleted if (t := table.todos[s]).worker or not t.planned]:
+        raise ToolError(f"Nothing was changed: {listing(kept)} has started or is the user's, so it cannot be deleted.")
+    changes = [(row, table.todos.get(row.id), _rewritten(caller, fleet, table, row, level)) for row in executed.changed]
+    graph = {shown: row.depends_on for shown, row in table.rows.items() if shown not in executed.deleted}
+    try:
+        chain_lengths(graph | {row.id: row.depends_on for row in executed.changed})
+    except ValueError as error:
+        raise ToolError(f"Nothing was changed: {getattr(error, 'message', error)}") from None
+    caller.allow_spawn(sum(todo is None for _, todo, _ in changes))
+
+    for gone in deleted:
+        run.record(r.TodoRemoved(fleet.id, gone.spec.id), None, gone.level)
+    for row, todo, asked in changes:
+        if asked:
+            run.record(r.TodoWritten(fleet.id, asked, planned=True), None, max(level, todo.level if todo else level))
+        if todo and row.status == "pending" and todo.status in ("blocked", "done"):
+            fresh = todo.status == "done" and fleet.spec.isolation == "worktree"  # its checkout is merged and gone
+            fresh |= bool(todo.worker) and run.state.sessions[str(todo.worker)].grant.files != todo.spec.files
+            run.record(r.TodoReopened(fleet.id, todo.spec.id, fresh), None, todo.level)
+        elif todo and row.status == "blocked" and todo.status == "pending":
+            run.record(r.TodoBlocked(fleet.id, todo.spec.id, row.reason or "The leader set it aside."), None, level)
+    run.fleets.replan(fleet)
+    return "Ready todos start by themselves. End your turn to wait for them."
+
+
+def _rewritten(caller: Caller, fleet: Fleet, table: _Table, row: Row, level: Level) -> spec.Todo | None:
+    """The todo that a changed row asks for, or None if only its status has changed."""
+    todo, before = table.todos.get(row.id), table.rows.get(row.id)
+    if row.status not in ("pending", "in_progress", "blocked") and not (todo and todo.status == row.status):
+        raise ToolError("Nothing was changed. Only the runtime sets a todo done; you can set 'pending' or 'blocked'.")
+    if todo and todo.status == "in_progress":
+        raise ToolError(f"Nothing was changed: {row.id!r} is running. Wait for it, or add another todo.")
+    if before and replace(row, status=before.status, output=before.output, reason=before.reason) == before:
+        return None
+    if todo and todo.status == "done" and row.status == "done":
+        raise ToolError(f"Nothing was changed: {row.id!r} is done. Set its status to 'pending' to have it redone.")
+    if (todo and not caller.reader.may_see(todo.level)) or (not todo and row.id in fleet.todos):
+        raise ToolError(f"Nothing was changed: {row.id!r} cannot be written. Add a todo with another id.")
+    if not row.id.strip() or len(row.id) > 200 or not row.title.strip():
+        raise ToolError("Nothing was changed. A todo needs an id of up to 200 characters, and a title.")
+    if not todo or row.agent_type != todo.spec.agent_type:
+        caller.check_choices(row.agent_type)
+    needs = [table.todos[need].spec.id if need in table.todos else need for need in row.depends_on]
+    asked = replace(
+        todo.spec if todo else spec.Todo(row.id, row.title),
+        title=row.title, description=row.description, agent_type=row.agent_type, depends_on=needs,
+        files=todo.spec.files if todo and not todo.planned and todo.spec.files else row.files,  # the user's bounds stay
+    )  # fmt: skip
+    caller.check_start(caller.run.intake.start("worker", fleet.grant, level, asked))
+    return asked
+
+
+HANDLERS: dict[str, Handler] = {handler.__name__: handler for handler in (fleet_start, todo_block, sql)}

@@ -1,0 +1,132 @@
+"""Python functions as tools."""
+
+import contextlib
+import functools
+import inspect
+import re
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, overload
+
+from mobula.policies.errors import InputError, suggest
+from mobula.policies.levels import Level
+from mobula.runtime.threads import in_thread
+from mobula.runtime.tools.base import Access, Arguments, Outcome, ToolError, ToolSpec
+
+THREAD_NAME = "mobula-tool"
+
+
+class Tool:
+    """A function that models may call. Calling it yourself calls the function."""
+
+    def __init__(self, function: Callable[..., Any], read_only: bool, level: Level, name: str | None = None) -> None:
+        import pydantic
+
+        functools.update_wrapper(self, function)
+        self.function: Callable[..., Any] = function
+        name = name or getattr(function, "__name__", "")
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise InputError(f"{name!r} cannot name a tool. Pass `name=` with up to 64 letters, digits, '_' and '-'.")
+        try:
+            parameters = _arguments_model(function).model_json_schema()
+        except (pydantic.PydanticUserError, NameError) as error:
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"The parameters of the tool {name!r} have no JSON Schema: {reason}") from None
+        for schema in (parameters, *parameters["properties"].values()):
+            schema.pop("title", None)
+        self.spec = ToolSpec(name, inspect.getdoc(function) or name, parameters, "python", read_only, level)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+@overload
+def tool(function: Callable[..., Any], /) -> Tool: ...
+@overload
+def tool(
+    *, read_only: bool = False, classification: Level | str = Level.INTERNAL, name: str | None = None
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    read_only: bool = False,
+    classification: Level | str = Level.INTERNAL,
+    name: str | None = None,
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Make a tool of a sync or async function. Its schema comes from its type hints and its docstring.
+
+    `classification` is the level of what it returns, and the most that it may be given. A `read_only` tool runs again
+    after a crash; any other never runs twice.
+    """
+    try:
+        level = Level(classification)
+    except ValueError:
+        raise InputError(f"{classification!r} is no level. {suggest(str(classification), Level)}") from None
+    make = functools.partial(Tool, read_only=read_only, level=level, name=name)
+    return make(function) if function else make
+
+
+def _arguments_model(function: Callable[..., Any]) -> Any:
+    import pydantic
+
+    # A parameter's name is only an alias, since pydantic keeps some names (`schema`, `_id`) for itself.
+    fields: dict[str, Any] = {
+        f"p{index}": (
+            Any if p.annotation is p.empty else p.annotation,
+            pydantic.Field(... if p.default is p.empty else p.default, alias=p.name),
+        )
+        for index, p in enumerate(inspect.signature(function, eval_str=True).parameters.values())
+        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    }
+    return pydantic.create_model("Arguments", **fields)
+
+
+class PythonRunner:
+    """Runs one Python tool in a host."""
+
+    def __init__(self, function: Callable[..., Any], level: Level) -> None:
+        self._function, self._level = function, level
+        self._model = _arguments_model(function)
+        self._names = {key: field.alias for key, field in self._model.model_fields.items()}
+        self._is_async = inspect.iscoroutinefunction(function)
+
+    async def __call__(self, arguments: Arguments, access: Access) -> Outcome:
+        try:
+            values = vars(self._model.model_validate(arguments))
+        except ValueError as error:
+            raise ToolError(f"The call did not run. {explain(error)}") from None
+        call = functools.partial(self._function, **{name: values[key] for key, name in self._names.items()})
+        try:
+            value = await (call() if self._is_async else in_thread(call, name=THREAD_NAME, abandon=_kill_children_of))
+            if inspect.isawaitable(value):
+                value = await value
+            return Outcome(_as_text(value), self._level)
+        except (Exception, SystemExit) as error:
+            return Outcome(f"{type(error).__name__}: {error}", self._level, failed=True)
+
+
+def explain(error: Any) -> str:
+    """A pydantic validation error in one line."""
+    return "; ".join(f"{'.'.join(map(str, e['loc'])) or 'the value'}: {e['msg']}" for e in error.errors()[:10])
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    from pydantic_core import to_json
+
+    return to_json(value, fallback=str).decode()
+
+
+def _kill_children_of(thread: threading.Thread) -> None:
+    """A thread cannot be stopped, but on Linux the processes that it started can."""
+    import psutil
+
+    with contextlib.suppress(OSError):
+        for pid in Path(f"/proc/self/task/{thread.native_id}/children").read_text().split():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child = psutil.Process(int(pid))
+                for process in (*child.children(recursive=True), child):
+                    process.kill()

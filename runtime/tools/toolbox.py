@@ -1,0 +1,63 @@
+"""Runs the tools that act outside the supervisor. Each kind is loaded when it is first called."""
+
+import asyncio
+import functools
+import importlib
+
+from mobula.policies.levels import Level
+from mobula.runtime.link import describe_bug
+from mobula.runtime.protocol import Equip
+from mobula.runtime.tools.base import Access, Arguments, Outcome, Runner, ToolError
+from mobula.runtime.tools.python import PythonRunner
+from mobula.runtime.tools.shipping import Unpacked
+from mobula.runtime.workspace.files import Workspace
+
+MAX_OUTCOME = 10_000_000  # characters
+_MODULES = {"view": "files", "create": "files", "edit": "files", "grep": "search", "glob": "search", "bash": "shell"}
+
+
+class Toolbox:
+    def __init__(self, equip: Equip, runners: dict[str, Runner] | None = None) -> None:
+        self.equip = equip
+        self.specs = {tool.name: tool for tool in equip.tools}
+        self._runners = dict(runners or {})
+        self._python = Unpacked(equip.code) if equip.code else None
+
+    @functools.cached_property
+    def workspace(self) -> Workspace:
+        return Workspace(self.equip.workspace, self.equip.policy, self.equip.protected, self.equip.hidden)
+
+    def close(self) -> None:
+        if self._python:
+            self._python.close()
+
+    async def run(self, tool: str, arguments: Arguments, access: Access) -> Outcome:
+        try:
+            async with asyncio.timeout(self.equip.timeout):
+                outcome = await (self._runners.get(tool) or self._load(tool))(arguments, access)
+        except ToolError as error:
+            outcome = error.outcome
+        except TimeoutError:
+            return Outcome(f"{tool} timed out after {self.equip.timeout:g} seconds, and was stopped.", failed=True)
+        except Exception as error:
+            outcome = Outcome(describe_bug(error), Level.RESTRICTED, failed=True)  # nobody knows what its text holds
+        if len(outcome.text) > MAX_OUTCOME:
+            outcome.text = f"{outcome.text[:MAX_OUTCOME]}\n[Cut: a result has at most {MAX_OUTCOME:,} characters.]"
+        if not outcome.text.isascii():
+            outcome.text = outcome.text.encode(errors="replace").decode()
+        return outcome
+
+    def _load(self, tool: str) -> Runner:
+        spec = self.specs[tool]
+        if spec.kind == "python" and self._python and spec.level:
+            try:
+                self._runners[tool] = PythonRunner(self._python.function(tool), spec.level)
+            except Exception as error:
+                raise ToolError(f"{tool} cannot be loaded in its worker: {error!r}", spec.level) from None
+        elif spec.kind == "web":
+            from mobula.runtime.tools import web
+
+            self._runners |= web.runners(self.equip.policy)
+        else:
+            self._runners |= importlib.import_module(f"mobula.runtime.tools.{_MODULES[tool]}").runners(self.workspace)
+        return self._runners[tool]

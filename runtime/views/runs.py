@@ -1,0 +1,71 @@
+"""The list of stored runs."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from mobula.policies.errors import InputError
+from mobula.runtime import records as r
+from mobula.runtime.state.run import State
+from mobula.runtime.state.work import Fleet, Team, Turn
+from mobula.runtime.store import RunFolder
+from mobula.runtime.views.result import iso, status_of
+
+if TYPE_CHECKING:
+    from mobula.runtime.workspace.snapshots import Snapshots
+
+_OUTLINE = (r.RunResumed, r.RunPaused, r.FleetStarted, r.TeamStarted, r.TurnStarted, r.WorkEnded, r.WorkReopened)
+
+
+class RunSummary(Struct):
+    run_id: str
+    status: str
+    kind: str
+    title: str
+    started_at: str
+
+
+def outline(folder: RunFolder) -> State:
+    """The run's settings and the status of the user's work, without reading any session's records."""
+    state = State()
+    with folder.read() as journal:
+        for entry in journal.of_run(r.RunStarted, *_OUTLINE):
+            work = getattr(entry.record, "work", None)
+            starts = isinstance(entry.record, r.FleetStarted | r.TeamStarted | r.TurnStarted)
+            if not getattr(entry.record, "creator", None) and (starts or not work or work in state.works):
+                state.apply(entry)
+    return state
+
+
+def snapshots_of(folder: RunFolder) -> "Snapshots":
+    from mobula.runtime.workspace.snapshots import Snapshots
+
+    state = outline(folder)
+    if not state.seq:
+        raise InputError(f"The run {folder.id} has not begun, so it has changed nothing.")
+    return Snapshots(folder.path, Path(state.settings.config.workspace).resolve(), state.settings.hidden)
+
+
+def summarise(folder: RunFolder) -> RunSummary:
+    live = folder.live
+    try:
+        state = outline(folder)
+    except InputError as error:
+        return RunSummary(folder.id, "unreadable", "", str(error), iso(folder.journal.stat().st_mtime))
+    match work := state.latest:
+        case Fleet():
+            kind, title = "fleet", work.spec.prompt or ""
+        case Team():
+            kind, title = "team", work.spec.name
+        case Turn():
+            kind, title = "prompt", work.prompt
+        case _:
+            kind, title = "", ""
+    started = min((work.started_at for work in state.works.values()), default=folder.journal.stat().st_mtime)
+    return RunSummary(folder.id, status_of(state, work, live)[0], kind, " ".join(title.split())[:80], iso(started))
+
+
+def list_runs() -> list[RunSummary]:
+    """The newest first."""
+    return sorted(map(summarise, RunFolder.all()), key=lambda run: run.started_at, reverse=True)
