@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import os
 import time
 import uuid
 from collections.abc import Callable
@@ -44,6 +45,7 @@ class Run:
         self._opening = asyncio.Lock()
         self._ending = "complete"
         self._warned = False
+        self._tracer: Callable[[], None] | None = None
 
     def subscribe(self, handler: Callable[[Event], object], deltas: bool) -> Callable[[], None]:
         subscription = Subscription(handler, self.folder, self._last_seq())
@@ -164,7 +166,10 @@ class Run:
             if not self._warned:
                 self._warned = True
                 await in_thread(self.setup.warn)
-                _trace(self)
+                if any(name.startswith("OTEL_") for name in os.environ):
+                    from mobula.api import tracing
+
+                    self._tracer = await in_thread(tracing.follow, self)
             await self.owner.open(warm)
 
     async def report(self, work: str, *, wait: bool) -> p.Reported:
@@ -207,6 +212,8 @@ class Run:
         await self.owner.release(reason)
         await self.setup.stop(self.folder.id, self._ending)
         await self._catch_up()
+        if self._tracer:
+            await in_thread(self._tracer)
         self._background.open_runs.discard(self.close)
 
     async def close(self, reason: str = "The program ended while work was running.") -> None:
@@ -219,7 +226,3 @@ class Run:
         """Nobody holds the session any more, as when a notebook's cell is run again."""
         await self.settle()
         await self.close()
-
-
-def _trace(run: Run) -> None:
-    pass

@@ -48,10 +48,10 @@ def parser() -> ArgumentParser:
     agents = command("services", "agents", "list the agent types", json="the list")
     up = command("services", "up", "keep a cluster with warm actors, so that runs start at once")
     command("services", "down", "stop the cluster that `up` keeps")
-    serve = command("services", "serve", "serve the HTTP API and the live page")
+    serve = command("serving", "serve", "serve the HTTP API and the live page")
     serve.add_argument("--port", type=int, default=8700, metavar="P", help="default: %(default)s")
     serve.add_argument("--host", default="127.0.0.1", metavar="H", help="default: %(default)s")
-    mcp = command("services", "mcp", "offer the team and fleet tools to another assistant, over stdio")
+    mcp = command("assistant", "mcp", "offer the team and fleet tools to another assistant, over stdio")
     mcp.add_argument(
         "--ceiling", default="INTERNAL", metavar="LEVEL", help="the most that it is shown; default: %(default)s"
     )

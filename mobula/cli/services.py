@@ -1,4 +1,4 @@
-"""The commands that list agents, keep a cluster, and serve."""
+"""The commands that list agents and keep a cluster."""
 
 import asyncio
 import os
