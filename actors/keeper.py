@@ -60,8 +60,11 @@ async def serve(folder: str, stay: bool) -> None:
     standing = {Shape("supervisor"): 1, Shape("worker", usual): 8, Shape("leader", usual): 1, Shape("member", usual): 3}
     pool = Pool(standing if stay else None)
     tending = asyncio.create_task(pool.tend())
-    await listen(os.path.join(folder, "pool"), pool.accept)
-    await asyncio.wait([tending, asyncio.create_task(pool.finished.wait())], return_when=asyncio.FIRST_COMPLETED)
+    server = await listen(os.path.join(folder, "pool"), pool.accept)
+    ends = [tending, asyncio.create_task(pool.finished.wait())]
+    for ended in (await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED))[0]:
+        ended.result()
+    server.close()
 
 
 def end(folder: str) -> NoReturn:

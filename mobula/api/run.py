@@ -217,6 +217,8 @@ class Run:
         self._background.open_runs.discard(self.close)
 
     async def close(self, reason: str = "The program ended while work was running.") -> None:
+        if self.closed:
+            return
         self.closed = True
         await self.release(reason)
         for subscription in self._subscriptions:

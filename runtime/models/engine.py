@@ -53,7 +53,7 @@ class Engine:
         try:
             import mistralrs
 
-            folder = _folder(self._name)
+            folder = folder_of(self._name)
         except ImportError:
             raise ModelError(Fault("fatal", "needs an extra. Run: pip install 'mobula-agents[local]'")) from None
         added = json.loads((folder / "tokenizer.json").read_bytes())["added_tokens"]
@@ -101,7 +101,7 @@ class Engine:
         )
 
 
-def _folder(name: str) -> Path:
+def folder_of(name: str) -> Path:
     """The folder itself, else the model's place in the Hugging Face cache, which is filled only if it must be."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import LocalEntryNotFoundError
