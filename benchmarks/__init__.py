@@ -1,0 +1,1 @@
+"""Times mobula, alone and beside its peers: `python -m benchmarks --help`."""
