@@ -1,0 +1,95 @@
+// One session's history, with the level of each text in it.
+
+import { appender, fill, h, keepAtEnd, onChange, panel } from "./dom.js";
+import { count, dollars, duration, levelBadge, plural, statusBadge } from "./format.js";
+import { text } from "./text.js";
+
+const ANSWERERS = { person: "by a person", timeout: "for want of an answer in time", nobody: "with nobody to ask" };
+
+export function transcript(view) {
+  const { run } = view;
+  const [about, entries] = [h("div.about"), h("div.entries")];
+  const scroller = h("div.scroll", { tabIndex: 0 }, entries);
+  const close = h("button.link.close", { onclick: () => view.set({ selected: null }) }, "Close");
+  const element = panel("transcript", "Transcript", close, about, scroller);
+  let append;
+
+  const start = onChange((shown, session) => {
+    append = appender(fill(entries), (event) => entry(run, session, event));
+    if (shown && !session) entries.append(waiting(run, shown));
+    if (view.selected) element.scrollIntoView({ block: "nearest" });
+  });
+  const describe = onChange((name, status, level, facts) => {
+    const line = h("div.row", {}, h("h3", {}, name), statusBadge(status), levelBadge(level));
+    fill(about, line, h("p.muted", {}, facts));
+  });
+
+  return {
+    element,
+    paint() {
+      const { shown } = view;
+      const isTodo = Boolean(shown?.needs);
+      const session = isTodo ? shown.worker : shown;
+      element.hidden = !shown;
+      element.classList.toggle("chosen", Boolean(view.selected));
+      start(shown, session, session ? null : shown?.text);
+      if (!shown) return;
+      const status = isTodo ? shown.status : (session.ended ?? (session.busy ? "active" : "idle"));
+      describe(isTodo ? shown.id : shown.name, status, (session ?? shown).level, session ? factsOf(session) : "todo");
+      if (session) keepAtEnd(scroller, () => append(session.entries));
+    },
+  };
+}
+
+function factsOf({ kind, ceiling, usage }) {
+  const spent = [plural(usage.calls, "call"), `${count(usage.input + usage.output)} tokens`, usage.cost && dollars(usage.cost)];
+  return [kind, `ceiling ${ceiling}`, ...spent].filter(Boolean).join(" · ");
+}
+
+function waiting(run, todo) {
+  const parts = [todo.title, todo.description, todo.needs.length && `Depends on: ${todo.needs.join(", ")}`, todo.text];
+  return h("article.entry.mail-in", {}, text(run, parts.filter(Boolean).join("\n\n")));
+}
+
+function entry(run, session, { type, data, classification, clock }) {
+  const block = (style, label, ...body) => {
+    const top = h("div.row", {}, h("strong", {}, label), levelBadge(classification), h("time", {}, duration(clock)));
+    return h(`article.entry.${style}`, {}, top, body);
+  };
+  const note = (style, ...said) => h(`p.note.${style}`, {}, said);
+  switch (type) {
+    case "mail.sent":
+      return block("mail-in", data.kind, text(run, data.text));
+    case "model.replied": {
+      const call = (made) => h("div.call", {}, h("b", {}, made.name), text(run, made.arguments));
+      return block("reply", "model", data.text && text(run, data.text), ...data.calls.map(call));
+    }
+    case "tool.completed": {
+      const [style, verdict] = data.remedy ? ["bad", "was refused"] : data.failed ? ["bad", "failed"] : ["ok", "returned"];
+      const remedy = data.remedy && h("p.remedy", {}, `To allow it: ${data.remedy}`);
+      return block(`result.${style}`, `${data.tool} ${verdict}`, text(run, data.text), remedy);
+    }
+    case "answer.rejected":
+      return block("result.bad", "answer rejected", text(run, data.reason));
+    case "history.compacted":
+      return block("result", "history summarised", text(run, data.summary));
+    case "text.declassified":
+      return block("result", `declassified to ${data.to}`, text(run, data.text));
+    case "taint.raised": {
+      const cause = data.cause.replace(/^mail from (s\d+)$/, (_, id) => `mail from ${run.sessions.get(id).name}`);
+      return note("ok", "Raised to ", levelBadge(classification), ` by ${cause}`);
+    }
+    case "model.failed":
+      return note("bad", `The model call failed: ${data.fault.message}`);
+    case "check.ran":
+      return note(data.passed ? "ok" : "bad", `The check ${data.command} ${data.passed ? "passed" : "failed"}`);
+    case "approval.answered":
+      return note("ok", `${data.approved ? "Approved" : "Denied"} ${ANSWERERS[data.by]}`);
+    case "changes.dropped":
+      return note("bad", `Not merged: ${data.paths.join(", ")}`);
+    case "session.restarted":
+      return note("bad", `Restarted from its last step. ${data.reason}`);
+    case "session.ended":
+      return note(data.status === "failed" ? "bad" : "ok", `${session.name} ${data.status}. ${data.reason ?? ""}`);
+  }
+}
