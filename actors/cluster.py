@@ -1,39 +1,46 @@
-"""Finding a pool of actors, or starting one. Nothing here imports Ray unless the program already has."""
+"""Finding a pool of actors, or starting one. Nothing here imports Ray."""
 
 import asyncio
 import contextlib
+import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from mobula.policies.errors import InputError, MobulaError
 from mobula.runtime import protocol as p
 from mobula.runtime import store
-from mobula.runtime.link import Link, LinkClosed, connect, connect_when_ready, listen, socket_folder
+from mobula.runtime.link import Link, LinkClosed, connect, connect_when_ready, socket_folder
 from mobula.runtime.threads import in_thread
 
+JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # how `ray job submit` hands its runtime environment to a driver
 _JOIN_SECONDS = 45
+_KEEPER = ("mobula.actors.keeper",)  # a module, and its first arguments
+_ON_A_NODE = "mobula has to run on one of the cluster's nodes: log in to one, or use `ray job submit`."
 
 
 class Keeper:
     """A keeper process, as its owner sees it."""
 
-    def __init__(self, address: str | None, environment: dict[str, str], *, stay: bool = False) -> None:
+    def __init__(
+        self, address: str | None, environment: dict[str, str], program: tuple[str, ...] = _KEEPER, stay: bool = False
+    ) -> None:
         self._address, self._folder = address, socket_folder()
         self.socket = os.path.join(self._folder, "pool")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         options = [*(["--address", address] if address else []), *(["--stay"] if stay else [])]
-        rays = {name: value for name, value in os.environ.items() if name.startswith("RAY_") and name != "RAY_ADDRESS"}
+        rays = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "mobula.actors.keeper", self._folder, *options],
+            [sys.executable, "-P", "-m", *program, self._folder, *options],
             stdin=subprocess.DEVNULL if stay else subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,
             cwd=self._folder,  # Ray puts it on every actor's sys.path
-            env={name: value for name, value in environment.items() if name != "RAY_ADDRESS"} | rays,
+            env={name: value for name, value in (rays | environment).items() if name != "RAY_ADDRESS"},
             start_new_session=True,  # out of reach of Ctrl-C, which is the owner's to answer
         )
 
@@ -67,51 +74,44 @@ class Keeper:
 class Clusters:
     """The pools that one process uses. They outlive its sessions, so only the first waits for a cluster."""
 
-    def __init__(self) -> None:
+    def __init__(self, program: tuple[str, ...] = _KEEPER) -> None:
+        self._program = program
         self._keepers: dict[str | None, Keeper] = {}
-        self._inside: tuple[object, str, asyncio.Server, asyncio.Task[None]] | None = None
+        self._driver: str | None = None  # the program's own connection to Ray
 
     async def find(self, address: str | None, environment: dict[str, str]) -> str:
         """The socket of a pool: on the program's own cluster, at an address, from `mobula up`, or on a new cluster."""
         ray = sys.modules.get("ray")
         if ray and ray.is_initialized():
-            return await self._in_this_process(ray.get_runtime_context())
+            return await self._beside(ray, environment)
         address = address or os.environ.get("RAY_ADDRESS") or None
         if address and address.startswith(("ray://", "http://", "https://")):
-            raise InputError(
-                f"{address} is not the address of a cluster's head (HOST:6379). mobula has to run on one of the "
-                "cluster's nodes: log in to one, or use `ray job submit`."
-            )
+            raise InputError(f"{address} is not the address of a cluster's head (HOST:6379). {_ON_A_NODE}")
         if not address and (socket := await standing()):
             return socket
-        address = None if address == "local" else address
-        keeper = self._keepers.get(address)
+        return await self._pool(None if address == "local" else address, environment)
+
+    async def _beside(self, ray: Any, environment: dict[str, str]) -> str:
+        """Join as a job of its own, for the program's actors would import from its folder, which agents can write."""
+        if ray.util.client.ray.is_connected():
+            raise InputError(f"This program reaches its cluster through Ray Client. {_ON_A_NODE}")
+        context = ray.get_runtime_context()
+        if self._driver != (driver := context.get_worker_id()):
+            self._driver = driver
+            if earlier := self._keepers.pop(context.gcs_address, None):  # its cluster may be gone
+                await earlier.stop()
+        job = json.dumps({"runtime_env": dict(context.runtime_env)})
+        return await self._pool(context.gcs_address, environment | {JOB_VARIABLE: job})
+
+    async def _pool(self, address: str | None, environment: dict[str, str]) -> str:
+        old = keeper = self._keepers.get(address)
         if not keeper or not keeper.alive:
-            if keeper:
-                await keeper.stop()
-            keeper = self._keepers[address] = Keeper(address, environment)
+            keeper = self._keepers[address] = Keeper(address, environment, self._program)
+            if old:
+                await old.stop()
         return await keeper.ready()
 
-    async def _in_this_process(self, context: object) -> str:
-        from mobula.actors.pool import Pool
-
-        connection = context.get_worker_id()  # type: ignore[attr-defined]
-        if not self._inside or self._inside[0] != connection:
-            self._leave()
-            pool, socket = Pool(), os.path.join(socket_folder(), "pool")
-            self._inside = connection, socket, await listen(socket, pool.accept), asyncio.create_task(pool.tend())
-        return self._inside[1]
-
-    def _leave(self) -> None:
-        if self._inside:
-            _, socket, server, tending = self._inside
-            server.close()
-            tending.cancel()
-            shutil.rmtree(os.path.dirname(socket), ignore_errors=True)
-            self._inside = None
-
     async def stop(self) -> None:
-        self._leave()
         while self._keepers:
             await self._keepers.popitem()[1].stop()
 

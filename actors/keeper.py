@@ -5,20 +5,32 @@ environment. It ends, and takes all that it started with it, when its standard i
 """
 
 import argparse
+import asyncio
 import contextlib
+import json
 import os
 import secrets
 import shutil
 import signal
+import socket
 import sys
 import threading
+from collections.abc import Callable
 from typing import NoReturn
 
 import psutil
 
+from mobula.actors.cluster import JOB_VARIABLE
+from mobula.policies.errors import MobulaError
+
 # Ray reads these when it is imported, and hands them to every process that it starts.
 _ANY_CLUSTER = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 _OWN_CLUSTER = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}  # the first: only 127.0.0.1
+# Each of these would have one of Ray's processes turn to another host, or to a token that is not this cluster's.
+_OUTWARD = (
+    "RAY_AUTH_TOKEN_PATH", "RAY_ENABLE_K8S_TOKEN_AUTH", "RAY_REDIS_ADDRESS", "TPU_DEVICE_PLUGIN_ADDR",
+    "RAY_DASHBOARD_AGGREGATOR_AGENT_EVENTS_EXPORT_ADDR",
+)  # fmt: skip
 _QUICK_START = {
     "enable_metrics_collection": False, "event_stats": False, "enable_timeline": False,
     "task_events_report_interval_ms": 0,
@@ -28,7 +40,8 @@ _QUICK_START = {
 def start_cluster(folder: str) -> None:
     """A cluster that listens only on loopback, contacts nothing, and writes only in `folder`."""
     os.environ.update(_OWN_CLUSTER, RAY_AUTH_TOKEN=secrets.token_hex(32))
-    os.environ.pop("RAY_AUTH_TOKEN_PATH", None)
+    for name in (*_OUTWARD, JOB_VARIABLE):
+        os.environ.pop(name, None)
     import ray
     from ray._private.node import Node
 
@@ -40,31 +53,59 @@ def start_cluster(folder: str) -> None:
     ray.init(
         "local", include_dashboard=False, log_to_driver=False, object_store_memory=256 * 2**20,
         _temp_dir=folder, _system_config=_QUICK_START,
+        resources={"TPU": 0},  # on finding a TPU, Ray asks Google's metadata server about it
     )  # fmt: skip
 
 
 def join_cluster(address: str) -> None:
+    """What Ray would try again for minutes is looked at first."""
     import ray
+    from ray._private import services
+    from ray.exceptions import AuthenticationError
 
-    ray.init(address, log_to_driver=False)
+    try:
+        host, _, port = services.get_ray_address_from_environment(address, None).rpartition(":")
+        if not host or not port.isdecimal() or int(port) > 65535:
+            raise MobulaError("that is no address. Write HOST:PORT, as in 10.0.0.1:6379, or `auto`.")
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except OSError as error:
+        raise MobulaError(
+            f"it does not answer ({error.strerror or error}). Check the address, and that its head is up."
+        ) from None
+    if not services.find_node_ids():  # type: ignore[no-untyped-call]
+        raise MobulaError("this machine is none of its nodes. Run mobula on one of them, or use `ray job submit`.")
+    _leave_out_files_and_keys()
+    try:
+        ray.init(address, log_to_driver=False)
+    except AuthenticationError:
+        raise MobulaError(
+            "its token is missing or wrong. Set RAY_AUTH_TOKEN, or RAY_AUTH_TOKEN_PATH, to the cluster's."
+        ) from None
 
 
-async def serve(folder: str, stay: bool) -> None:
-    import asyncio
+def _leave_out_files_and_keys() -> None:
+    """Actors inherit a job's runtime environment. Its working_dir would put the workspace on nodes of any ceiling."""
+    job = json.loads(os.environ.get(JOB_VARIABLE, "{}"))
+    if inherited := job.get("runtime_env"):
+        inherited.pop("working_dir", None)
+        # The owner has kept the models' keys out of this process's environment.
+        inherited["env_vars"] = {k: v for k, v in inherited.get("env_vars", {}).items() if k in os.environ}
+        os.environ[JOB_VARIABLE] = json.dumps(job)
 
+
+async def serve(folder: str, stay: bool, own: bool) -> None:
     from mobula.actors.pool import Pool, Shape
     from mobula.policies.levels import Level
     from mobula.runtime.link import listen
 
     usual = Level.CONFIDENTIAL
-    standing = {Shape("supervisor"): 1, Shape("worker", usual): 8, Shape("leader", usual): 1, Shape("member", usual): 3}
-    pool = Pool(standing if stay else None)
+    standing = {Shape("supervisor"): 1} if stay else {}
+    if stay and own:  # on a cluster that can shrink, spare hosts would keep its nodes up
+        standing |= {Shape("worker", usual): 8, Shape("leader", usual): 1, Shape("member", usual): 3}
+    pool = Pool(standing, may_grow=not own)
     tending = asyncio.create_task(pool.tend())
-    server = await listen(os.path.join(folder, "pool"), pool.accept)
-    ends = [tending, asyncio.create_task(pool.finished.wait())]
-    for ended in (await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED))[0]:
-        ended.result()
-    server.close()
+    await listen(os.path.join(folder, "pool"), pool.accept)
+    await asyncio.wait([tending, asyncio.create_task(pool.finished.wait())], return_when=asyncio.FIRST_COMPLETED)
 
 
 def end(folder: str) -> NoReturn:
@@ -78,7 +119,8 @@ def end(folder: str) -> NoReturn:
     os._exit(0)
 
 
-def main() -> None:
+def main(arrive: Callable[[bool], None] = lambda joined: None, leave: Callable[[], None] = lambda: None) -> None:
+    """`arrive` and `leave` start and end whatever else is to run on the cluster."""
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", help="a private folder, for the pool's socket and Ray's files")
     parser.add_argument("--address", help="join this cluster instead of starting one")
@@ -86,21 +128,29 @@ def main() -> None:
     args = parser.parse_args()
     os.environ.update(_ANY_CLUSTER)
 
+    def finish(*_: object) -> None:
+        try:
+            leave()
+        finally:
+            end(args.folder)
+
     def watch_owner() -> None:
         os.read(0, 1)
-        end(args.folder)
+        finish()
 
     if not args.stay:
         threading.Thread(target=watch_owner, daemon=True).start()
     try:
         join_cluster(args.address) if args.address else start_cluster(args.folder)
-        signal.signal(signal.SIGTERM, lambda *_: end(args.folder))
+        signal.signal(signal.SIGTERM, finish)
+        arrive(bool(args.address))
         import uvloop
 
-        uvloop.run(serve(args.folder, args.stay))
+        uvloop.run(serve(args.folder, args.stay, own=not args.address))
     except Exception as error:
-        print(f"{type(error).__name__}: {' '.join(str(error).split())}", file=sys.stderr, flush=True)
-    end(args.folder)
+        why = str(error) if isinstance(error, MobulaError) else f"{type(error).__name__}: {error}"
+        print("", " ".join(why.split()), sep="\n", file=sys.stderr, flush=True)
+    finish()
 
 
 if __name__ == "__main__":

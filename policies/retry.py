@@ -7,7 +7,8 @@ MAX_RESTARTS = 5  # of one session, with no progress between them
 MAX_REJECTIONS = 3  # times that an answer goes back to its author
 WARN_REPEATS, STOP_REPEATS = 5, 10  # identical steps in a row
 
-_ATTEMPTS = {"transient": 7, "rate_limit": 9, "unreachable": 7, "timeout": 3}
+# A server that has never answered is `absent`, which is more likely a wrong address than a restart.
+_ATTEMPTS = {"transient": 7, "rate_limit": 9, "unreachable": 9, "absent": 4, "timeout": 3}
 
 
 def after_fault(kind: str, attempts: int, retry_after: float | None, chance: float) -> float | Literal["pause", "fail"]:

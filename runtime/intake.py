@@ -47,8 +47,8 @@ class Intake:
         self._settings = settings
         self.grants = Grants(settings, variables)
 
-    def prompt_level(self, ceiling: Level) -> Level:
-        return self._settings.config.classification or min(self._settings.prompt_level, ceiling)
+    def prompt_level(self, ceiling: Level, least: Level = Level.PUBLIC) -> Level:
+        return self._settings.config.classification or min(max(self._settings.prompt_level, least), ceiling)
 
     def start(self, kind: SessionKind, creator: Grant, level: Level, asked: Todo | Member | str) -> Start:
         """A session as a todo, a member or an agent type asks for it. Whether it may see its text is not yet known."""

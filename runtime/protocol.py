@@ -58,7 +58,7 @@ class Warm(Base):
 class Demand(Base):
     """Say how many sessions a run has in flight, so that the cluster can grow and shrink. -> Capacity"""
 
-    sessions: int
+    sessions: dict[Level, int]  # by ceiling
 
 
 class Capacity(Base):
@@ -303,6 +303,7 @@ class Mail(Base):
     text: str
     role: str | None = None
     team: str | None = None
+    level: Level = Level.PUBLIC  # the default for its channel, if above that of the run's prompts
 
 
 class Answer(Base):

@@ -25,6 +25,7 @@ class Settings(Struct, omit_defaults=True):
     shell_problem: str | None = None  # why `bash` cannot be offered
     has_user: bool = False  # someone answers `ask_user`
     prompt_level: Level = Level.PUBLIC  # of prompts and team tasks, unless `config.classification` says
+    served: str | None = None  # the workspace of the server that holds the run, and so goes on with it after a stop
 
 
 class Grant(Struct, omit_defaults=True):

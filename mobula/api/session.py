@@ -71,6 +71,10 @@ class Session:
         loop = background()
         weakref.finalize(self, lambda: None if run.closed else loop.submit(run.abandon())).atexit = False
 
+    def served_from(self, workspace: str) -> None:
+        """For `mobula serve`, before the run goes live: have the journal say that its server holds it."""
+        self._run.setup.settings.served = workspace
+
     def __enter__(self) -> Self:
         return self
 

@@ -51,6 +51,7 @@ def parser() -> ArgumentParser:
     serve = command("serving", "serve", "serve the HTTP API and the live page")
     serve.add_argument("--port", type=int, default=8700, metavar="P", help="default: %(default)s")
     serve.add_argument("--host", default="127.0.0.1", metavar="H", help="default: %(default)s")
+    serve.add_argument("--max-runs", type=int, default=32, metavar="N", help="live at once; default: %(default)s")
     mcp = command("assistant", "mcp", "offer the team and fleet tools to another assistant, over stdio")
     mcp.add_argument(
         "--ceiling", default="INTERNAL", metavar="LEVEL", help="the most that it is shown; default: %(default)s"

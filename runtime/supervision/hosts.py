@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from mobula.policies.errors import InputError, MobulaError
@@ -67,9 +68,11 @@ class Hosts:
         self._seats: dict[str, Seat] = {}
         self._leases: set[asyncio.Task[None]] = set()
         self._count = 0
-        self._cpus = 2
+        self._cpus: int | None = None  # of the cluster, which decides how many workers a wide fleet gets
 
     async def seat(self, session: Session) -> Seat:
+        if self._cpus is None:
+            await self._run.until("cpus", lambda: self._cpus is not None)
         seat = self._seats.get(session.id)
         if seat is None:
             seat = self._seats[session.id] = Seat(self._choose(session))
@@ -105,13 +108,13 @@ class Hosts:
 
     def _group(self, session: Session) -> tuple[str, int]:
         """The sessions with which this one may share actors, and how many actors they get."""
-        fleet = self._run.state.works.get(session.work or "")
+        fleet, cpus = self._run.state.works.get(session.work or ""), self._cpus or 0
         if session.restarts >= 3:  # it may be what kills its actor, so it must not take others with it
             return session.id, 1
         if session.kind == "worker" and isinstance(fleet, Fleet):
             width = fleet.spec.concurrency
-            return fleet.id, fleet.spec.workers or (width if width <= OWN_ACTOR_UP_TO else max(2, self._cpus))
-        return ("subagents", max(OWN_ACTOR_UP_TO, self._cpus)) if session.kind == "subagent" else (session.id, 1)
+            return fleet.id, fleet.spec.workers or (width if width <= OWN_ACTOR_UP_TO else max(2, cpus))
+        return ("subagents", max(OWN_ACTOR_UP_TO, cpus)) if session.kind == "subagent" else (session.id, 1)
 
     def _lease(self, kind: p.ActorKind, ceiling: Level) -> Host:
         self._count += 1
@@ -181,7 +184,9 @@ class Hosts:
         """Check that actors still answer, return idle ones, and tell the cluster how much there is to do."""
         run = self._run
         while True:
-            self._cpus = (await run.pool.ask(p.Demand(len(self._seats)), p.Capacity)).cpus
+            demand = p.Demand(dict(Counter(seat.host.ceiling for seat in self._seats.values())))
+            self._cpus = (await run.pool.ask(demand, p.Capacity)).cpus
+            run.changed("cpus")
             for host in list(self._hosts.values()):
                 self._examine(host, run.now())
             await asyncio.sleep(min([_MONITOR_SECONDS, *(max(i, 0.1) for i in run.teams.monitor_intervals())]))

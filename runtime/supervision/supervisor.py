@@ -183,7 +183,8 @@ class Supervisor:
         if not isinstance(team, Team):
             raise InputError("This run has no team that is running.")
         receiver = run.teams.recipient(team, mail.role)
-        run.mail.send(None, receiver, Labelled(mail.text, run.intake.prompt_level(receiver.grant.ceiling)), mail.key)
+        level = run.intake.prompt_level(receiver.grant.ceiling, mail.level)
+        run.mail.send(None, receiver, Labelled(mail.text, level), mail.key)
 
     def _close(self, reason: str) -> None:
         run, state = self.run, self.run.state

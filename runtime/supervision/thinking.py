@@ -41,6 +41,7 @@ class Thinking:
         self._run = run
         self._not_before: dict[str, float] = {}  # by URL: the one backoff that all sessions share
         self._down_until: dict[str, float] = {}
+        self._reached: set[str] = set()
         self._tool_tokens = {name: len(msgspec.json.encode(tool)) // 3 for name, tool in run.grants.tools.items()}
 
     async def step(self, session: Session) -> dict[str, Outcome]:
@@ -136,6 +137,7 @@ class Thinking:
             finally:
                 run.budget.release(reservation)
             if not thought.fault:
+                self._reached.add(endpoint.url)
                 break
             run.record(r.ModelFailed(thought.fault), session, session.taint)
             await self._back_off(endpoint, thought.fault, attempt)
@@ -145,7 +147,8 @@ class Thinking:
         run, url = self._run, endpoint.url
         if fault.kind == "overflow":
             raise Overflow(fault.message)
-        wait = after_fault(fault.kind, attempt, fault.retry_after, random.random())
+        kind = "absent" if fault.kind == "unreachable" and url not in self._reached else fault.kind
+        wait = after_fault(kind, attempt, fault.retry_after, random.random())
         if wait == "pause":
             until = time.time() + fault.retry_after if fault.retry_after else None
             run.pausing.begin(prompts.provider_pause(endpoint, fault), until)

@@ -21,7 +21,7 @@ class WorkspaceErrands:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._checkouts: dict[str, str] = {}
-        self._mirrored: dict[str, Seat] = {}  # where there is a current copy of each checkout
+        self._mirrored: dict[str, Seat | None] = {}  # where there is a current copy of each checkout
         self._snapshot_lock = asyncio.Lock()
         self._snapshot_open = False
 
@@ -42,10 +42,12 @@ class WorkspaceErrands:
 
     async def _mirror(self, worker: Session, seat: Seat) -> None:
         async with seat.lock:
-            if self._mirrored.get(worker.id) is not seat:
+            while self._mirrored.get(worker.id) is not seat:
+                self._mirrored[worker.id] = None  # a sub-agent that writes at home meanwhile removes this
                 archive = await self._run.owner.ask(p.PackCheckout(worker.id), p.Data)
                 await seat.host.link.call(p.LoadMirror(worker.id, archive.value))
-                self._mirrored[worker.id] = seat
+                if worker.id in self._mirrored:
+                    self._mirrored[worker.id] = seat
 
     async def before_write(self, session: Session | None = None) -> None:
         if session and session.grant.checkout:
@@ -89,6 +91,7 @@ class WorkspaceErrands:
         return merge.conflicts
 
     def close_checkout(self, worker: Session) -> None:
+        self._mirrored.pop(worker.id, None)
         if self._checkouts.pop(worker.id, None):
             self._run.owner.notify(p.CloseCheckout(worker.id))
 

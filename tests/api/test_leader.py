@@ -57,7 +57,8 @@ def test_the_leader_mends_a_blocked_todo_whose_worker_goes_on(start, provider):
     ("query", "complaint"),
     [
         (
-            "INSERT INTO todos (id, title) VALUES ('x', 'x'), ('y', 'y'); INSERT INTO todo_deps VALUES ('x', 'y'), ('y', 'x')",
+            "INSERT INTO todos (id, title) VALUES ('x', 'x'), ('y', 'y');"
+            "INSERT INTO todo_deps VALUES ('x', 'y'), ('y', 'x')",
             "cycle: ",
         ),
         ("INSERT INTO todos (id, title) VALUES ('x', 'x'); INSERT INTO todo_deps VALUES ('x', 'ghost')", "'ghost'"),

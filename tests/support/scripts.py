@@ -5,7 +5,7 @@ import time
 
 
 def steps(*replies):
-    """A script that gives these replies in turn, and then the last for ever. A reply may be a function of the request."""
+    """Gives these replies in turn, and then the last for ever. A reply may be a function of the request."""
 
     def script(request):
         reply = replies[min(request.step, len(replies) - 1)]
