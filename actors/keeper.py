@@ -7,7 +7,6 @@ environment. It ends, and takes all that it started with it, when its standard i
 import argparse
 import asyncio
 import contextlib
-import json
 import os
 import secrets
 import shutil
@@ -20,7 +19,6 @@ from typing import NoReturn
 
 import psutil
 
-from mobula.actors.cluster import JOB_VARIABLE
 from mobula.policies.errors import MobulaError
 
 # Ray reads these when it is imported, and hands them to every process that it starts.
@@ -40,7 +38,7 @@ _QUICK_START = {
 def start_cluster(folder: str) -> None:
     """A cluster that listens only on loopback, contacts nothing, and writes only in `folder`."""
     os.environ.update(_OWN_CLUSTER, RAY_AUTH_TOKEN=secrets.token_hex(32))
-    for name in (*_OUTWARD, JOB_VARIABLE):
+    for name in _OUTWARD:
         os.environ.pop(name, None)
     import ray
     from ray._private.node import Node
@@ -74,23 +72,12 @@ def join_cluster(address: str) -> None:
         ) from None
     if not services.find_node_ids():  # type: ignore[no-untyped-call]
         raise MobulaError("this machine is none of its nodes. Run mobula on one of them, or use `ray job submit`.")
-    _leave_out_files_and_keys()
     try:
         ray.init(address, log_to_driver=False)
     except AuthenticationError:
         raise MobulaError(
             "its token is missing or wrong. Set RAY_AUTH_TOKEN, or RAY_AUTH_TOKEN_PATH, to the cluster's."
         ) from None
-
-
-def _leave_out_files_and_keys() -> None:
-    """Actors inherit a job's runtime environment. Its working_dir would put the workspace on nodes of any ceiling."""
-    job = json.loads(os.environ.get(JOB_VARIABLE, "{}"))
-    if inherited := job.get("runtime_env"):
-        inherited.pop("working_dir", None)
-        # The owner has kept the models' keys out of this process's environment.
-        inherited["env_vars"] = {k: v for k, v in inherited.get("env_vars", {}).items() if k in os.environ}
-        os.environ[JOB_VARIABLE] = json.dumps(job)
 
 
 async def serve(folder: str, stay: bool, own: bool) -> None:
