@@ -11,7 +11,7 @@ from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 from mobula.policies.errors import InputError
-from mobula.policies.levels import Level, may_flow
+from mobula.policies.levels import Level, lowest, may_flow
 from mobula.policies.patterns import ANY_DEPTH, Cursor, Glob, Part, parse
 
 DEFAULT = Level.INTERNAL
@@ -87,6 +87,10 @@ class PathLabels:
         folder = self._folder(parent)
         found = folder.secrets.matching(_fold(name))
         return bool(found) and found[-1] < len(SECRETS) and self._overrides.isdisjoint(folder.exact.matching(name))
+
+    def working_level(self, taint: Level, ceiling: Level) -> Level:
+        """The level up to which a tool that cannot tell what it read sees files, and at which it reports."""
+        return lowest(ceiling, max(taint, self.folder("")))
 
     def may_name(self, rel: str, taint: Level) -> bool:
         """Whether a session may bring the last name of this path into being."""

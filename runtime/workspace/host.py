@@ -1,10 +1,13 @@
 """What the workspace tools use of the machine itself: programs, and a private folder."""
 
+import fcntl
 import os
 import shutil
 import stat
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from mobula.policies.errors import MobulaError
 from mobula.runtime.workspace.tree import inside
@@ -43,3 +46,13 @@ def scratch(name: str) -> str:
     path = os.path.join(root, name)
     os.makedirs(path, exist_ok=True)
     return path
+
+
+@contextmanager
+def locked(folder: str) -> Iterator[None]:
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(fd)

@@ -1,11 +1,14 @@
 """What is in a workspace or a checkout, with its labels. A folder is read again only when it has changed."""
 
+import errno
 import os
+import stat
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
+from typing import BinaryIO, Literal
 
 from msgspec import Struct
 
@@ -19,12 +22,29 @@ def join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
 
 
+def lineage(rel: str) -> Iterator[str]:
+    """A path, and then each folder above it up to the workspace."""
+    yield rel
+    while rel:
+        rel = rel.rpartition("/")[0]
+        yield rel
+
+
 def inside(path: str, folder: str) -> str | None:
     """`path` as seen from `folder`, or None if it lies elsewhere. Both are absolute, or both relative."""
     if path == folder:
         return ""
     prefix = folder.rstrip("/") + "/" if folder else ""
     return path[len(prefix) :] if path.startswith(prefix) else None
+
+
+def open_file(folder: int, name: str, flags: int = os.O_RDONLY) -> BinaryIO:
+    """Opens a regular file. It follows no link, and does not wait on a pipe."""
+    fd = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(errno.EINVAL, "Not a regular file")
+    return open(fd, "rb")
 
 
 class Listing(Struct):
@@ -38,7 +58,7 @@ class Listing(Struct):
     folders: list[str] = []
     files: dict[str, int] = {}  # name -> inode
     links: list[str] = []
-    unseen: dict[str, bool] = {}  # what no tool is shown (hidden paths, .git, sockets, pipes) -> is it a folder
+    unseen: dict[str, Literal["folder", "link", "file"]] = {}  # what no tool is shown: hidden paths, sockets, pipes
     odd: dict[str, Level] = {}  # the files and links whose level is not the folder's
 
 
@@ -48,11 +68,14 @@ class Tree:
         self._listings: dict[str, Listing] = {}
         self._twins: tuple[list[dict[str, int]], dict[str, list[str]]] = ([], {})
 
-    def open_folder(self, rel: str) -> int:
+    def open_folder(self, rel: str, make: bool = False) -> int:
         """A descriptor that was reached through no link, so the folder is the one whose labels were checked."""
         fd = os.open(self.root, FOLDER_FLAGS)
         for name in filter(None, rel.split("/")):
             try:
+                if make:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=fd)
                 child = os.open(name, FOLDER_FLAGS, dir_fd=fd)
             finally:
                 os.close(fd)
@@ -60,8 +83,8 @@ class Tree:
         return fd
 
     @contextmanager
-    def folder(self, rel: str) -> Iterator[int]:
-        fd = self.open_folder(rel)
+    def folder(self, rel: str, make: bool = False) -> Iterator[int]:
+        fd = self.open_folder(rel, make)
         try:
             yield fd
         finally:
@@ -79,9 +102,9 @@ class Tree:
             return Listing(self.labels.folder(rel), self.labels.name(rel, folder=True), readable=gone)
         return listing
 
-    def survey(self, top: str = "") -> dict[str, Listing]:
-        """Every folder from `top` down, parents first."""
-        found, waiting = {}, [top]
+    def survey(self) -> dict[str, Listing]:
+        """Every folder, parents first."""
+        found, waiting = {}, [""]
         for rel in waiting:
             listing = found[rel] = self.listing(rel)
             if listing.folders:
@@ -135,7 +158,7 @@ class Tree:
     def _add(self, listing: Listing, rel: str, entry: os.DirEntry[str]) -> None:
         is_folder = entry.is_dir(follow_symlinks=False)
         if self._is_hidden(rel) or not (is_folder or entry.is_symlink() or entry.is_file()):
-            listing.unseen[entry.name] = is_folder
+            listing.unseen[entry.name] = "folder" if is_folder else "link" if entry.is_symlink() else "file"
         elif is_folder:
             listing.folders.append(entry.name)
         else:
