@@ -25,7 +25,7 @@ from mobula.runtime.settings import Settings
 from mobula.runtime.spec import Agent, Config, Model, ModelChoice
 from mobula.runtime.tools.shipping import Shipment
 from mobula.runtime.workspace import sandbox
-from mobula.runtime.workspace.files import Workspace
+from mobula.runtime.workspace.files import Workspace, printable
 
 if TYPE_CHECKING:
     from mobula.runtime.plugins.hooks import Hooks
@@ -170,12 +170,8 @@ class Setup:
 
     def environment(self) -> dict[str, str]:
         """The user's environment as tools, hooks and clusters get it: without the models' keys."""
-        keys = {name for name in (*self._named, *endpoints.KEY_VARIABLES) if not name.endswith("_BASE_URL")}
-        return {
-            name: value
-            for name, value in os.environ.items()
-            if name not in keys and name not in ("RAY_AUTH_TOKEN", "MOBULA_TOKEN") and f"{name}{value}".isprintable()
-        }
+        keys = {*endpoints.keys_among(self._named), *endpoints.KEY_VARIABLES, "RAY_AUTH_TOKEN", "MOBULA_TOKEN"}
+        return {printable(name): printable(value) for name, value in os.environ.items() if name not in keys}
 
     def intake(self) -> Intake:
         self.settings.variables = sorted(self._named)
