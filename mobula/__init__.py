@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mobula.api.handles import FleetHandle, Handle, TeamHandle
+    from mobula.api.results import Result
     from mobula.api.session import Session, resume
     from mobula.policies.errors import InputError, MobulaError
     from mobula.policies.levels import Level
     from mobula.runtime.spec import Agent, Member, Model, Todo
     from mobula.runtime.tools.python import tool
     from mobula.runtime.views.events import Event
-    from mobula.runtime.views.result import Result
 
 __all__ = [
     "Agent", "Event", "FleetHandle", "Handle", "InputError", "Level", "Member", "MobulaError", "Model", "Result",
@@ -21,13 +21,13 @@ __all__ = [
 # Every actor and every command imports this package, so each name is imported only when it is used.
 _HOMES = {
     "api.handles": ("FleetHandle", "Handle", "TeamHandle"),
+    "api.results": ("Result",),
     "api.session": ("Session", "resume"),
     "policies.errors": ("InputError", "MobulaError"),
     "policies.levels": ("Level",),
     "runtime.spec": ("Agent", "Member", "Model", "Todo"),
     "runtime.tools.python": ("tool",),
     "runtime.views.events": ("Event",),
-    "runtime.views.result": ("Result",),
 }
 
 

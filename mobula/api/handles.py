@@ -2,17 +2,19 @@
 
 import asyncio
 import os
+import traceback
 from collections.abc import Generator, Iterable, Mapping
 from typing import Any, Self
 
 from mobula.api.background import background
+from mobula.api.results import Result
 from mobula.api.run import Run
 from mobula.policies.errors import InputError
 from mobula.runtime import protocol as p
 from mobula.runtime import spec
 from mobula.runtime.owner import remote
 from mobula.runtime.parsing import parse
-from mobula.runtime.views.result import Result, TeamStatus
+from mobula.runtime.views.result import TeamStatus
 
 
 class Handle:
@@ -31,18 +33,23 @@ class Handle:
         try:
             return background().run(self._wait(), timeout)
         except KeyboardInterrupt as interrupt:
-            interrupt.add_note(
-                f"The wait has stopped, not the work. Call .cancel() to stop it, or `mobula cancel {self.run_id}`."
-            )
+            _explain(interrupt, self.run_id)
             raise
 
     def __await__(self) -> Generator[Any, None, Result]:
-        return asyncio.wrap_future(background().submit(self._wait())).__await__()
+        try:
+            return (yield from asyncio.wrap_future(background().submit(self._wait())))
+        except asyncio.CancelledError as interrupt:  # which is how a notebook interrupts a cell that awaits
+            _explain(interrupt, self.run_id)
+            raise
 
     async def _wait(self) -> Result:
         if self._alongside is not None:
             await self._run.settle([*self._alongside, self.id])
-        return (await self._run.report(self.id, wait=True)).result
+        return await self._result(wait=True)
+
+    async def _result(self, *, wait: bool) -> Result:
+        return Result.of((await self._run.report(self.id, wait=wait)).result, self._run, self.id)
 
     def go_on(self) -> Self:
         """Resume the run, if it is paused."""
@@ -52,7 +59,7 @@ class Handle:
 
     def result(self) -> Result:
         """The result so far, without waiting."""
-        return background().run(self._run.report(self.id, wait=False)).result
+        return background().run(self._result(wait=False))
 
     def cancel(self) -> Result:
         self._tell(p.End("cancelled", self.id, "The user cancelled it."))
@@ -63,6 +70,24 @@ class Handle:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of the run {self.run_id}>"
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
+        from mobula.notebook.history import forget
+
+        forget(lambda shown: isinstance(shown, Handle) and shown.session is not self.session)
+        return self.result()._repr_mimebundle_()
+
+
+def _explain(interrupt: BaseException, run_id: str) -> None:
+    note = f"The wait has stopped, not the work. Call .cancel() on its handle to stop it, or `mobula cancel {run_id}`."
+
+    def render() -> list[str]:
+        """IPython shows this in place of a traceback. It keeps the frames, which would keep the session open."""
+        traceback.clear_frames(interrupt.__traceback__)
+        return [note]
+
+    interrupt.add_note(note)
+    vars(interrupt)["_render_traceback_"] = render
 
 
 class FleetHandle(Handle):

@@ -11,15 +11,16 @@ from msgspec.structs import replace
 from mobula.api import rows as row_texts
 from mobula.api.background import background
 from mobula.api.handles import FleetHandle, Handle, TeamHandle
+from mobula.api.results import Result
 from mobula.api.run import Run
 from mobula.policies.errors import InputError
 from mobula.runtime import spec
+from mobula.runtime.owner.owner import first_request
 from mobula.runtime.owner.setup import Callback, Code, Setup
 from mobula.runtime.parsing import parse
 from mobula.runtime.state import work as works
 from mobula.runtime.store import RunFolder
 from mobula.runtime.views.events import Event
-from mobula.runtime.views.result import Result
 from mobula.runtime.views.runs import outline
 
 SomeHandle = TypeVar("SomeHandle", bound=Handle)
@@ -160,18 +161,23 @@ def reopen(run_id: str, code: Code, limits: Mapping[str, Any] | None = None, add
     folder = RunFolder.find(run_id)
     state = outline(folder)
     folder.hold().close()
-    if not state.latest:
+    if state.latest:
+        earlier, latest = state.settings, state.latest.id
+        is_fleet, is_team = isinstance(state.latest, works.Fleet), isinstance(state.latest, works.Team)
+        unfinished = [work.id for work in state.works.values() if not work.over]
+    elif first := first_request(folder):
+        earlier, start = first
+        latest, is_fleet, is_team, unfinished = start.work, bool(start.fleet), bool(start.team), [start.work]
+    else:
         raise InputError(f"The run {run_id!r} stopped before any work began. Start it again under another id.")
-    earlier = state.settings
     raised = parse({"limits": msgspec.to_builtins(earlier.config.limits) | dict(limits or {})}, spec.Config).limits
     setup = Setup(
         replace(earlier.config, limits=raised), earlier.folder, code,
         protected=earlier.protected, prompt_level=earlier.prompt_level, earlier=earlier,
     )  # fmt: skip
     session = Session.of(setup, folder, address, exists=True)
-    kinds: dict[type, type[Handle]] = {works.Fleet: FleetHandle, works.Team: TeamHandle}
-    unfinished = [work.id for work in state.works.values() if not work.over]
-    return kinds.get(type(state.latest), Handle)(session._run, state.latest.id, session, alongside=unfinished)
+    kind = FleetHandle if is_fleet else TeamHandle if is_team else Handle
+    return kind(session._run, latest, session, alongside=unfinished)
 
 
 def resume(

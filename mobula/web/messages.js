@@ -59,6 +59,12 @@ export function messages(view) {
     return element;
   }
 
+  /** Over HTTP a message names only a role, and goes to the newest team that has it. */
+  function reachable() {
+    const newest = [...run.works.values()].findLast((each) => each.kind === "team" && each.status === "running");
+    return work.status === "running" && run.result?.status !== "paused" && (view.workId || work === newest);
+  }
+
   const legend = h("div.legend", {}, "An arrow has the colour of its text's level");
   return {
     element: panel("messages", "Messages", legend, scroller, form.element),
@@ -66,7 +72,7 @@ export function messages(view) {
       layOut(work.sessions.size);
       for (const element of heads.children) element.paint?.();
       keepAtEnd(scroller, () => append(work.mail));
-      form.element.hidden = work.status !== "running" || run.result?.status === "paused";
+      form.element.hidden = !reachable();
     },
   };
 }

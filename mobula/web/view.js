@@ -14,7 +14,7 @@ const PAINT_MS = 100; // however fast events come
 const TICK_MS = 500; // for the clock, while none do
 
 /**
- * Show `run` in `root`, and return how to stop. `act(name, body)` steers the run, and rejects with words for a person.
+ * Show `run` in `root`, and return how to stop. `act(name, body, shownWork)` steers the run, or rejects with why not.
  * With `workId`, the view is of that fleet, team or turn, and of what it starts.
  *
  * Each part is a function of the shared `view` that returns `{element, paint}`.
@@ -33,7 +33,7 @@ export function mount(root, run, act, workId = null) {
     async act(button, name, body = {}) {
       button.disabled = problem.hidden = true;
       try {
-        return { value: await act(name, body) };
+        return { value: await act(name, body, view.work.id) };
       } catch (error) {
         Object.assign(problem, { textContent: error.message, hidden: false });
         return null;
