@@ -304,6 +304,7 @@ class Mail(Base):
     role: str | None = None
     team: str | None = None
     level: Level = Level.PUBLIC  # the default for its channel, if above that of the run's prompts
+    taint: Level = Level.PUBLIC  # of a sender that is not the user. No receiver's ceiling lowers it.
 
 
 class Answer(Base):
@@ -320,6 +321,7 @@ class End(Base):
     status: Literal["completed", "disbanded", "cancelled"]
     work: str | None = None
     reason: str | None = None
+    taint: Level = Level.PUBLIC  # as for `Mail`
 
 
 class Close(Base):

@@ -29,6 +29,7 @@ class Supervisor:
         self._folder, self._address = folder, address
         self._links: set[Link] = set()
         self._opened = asyncio.Event()
+        self._parting = False
         self._closing = contextlib.ExitStack()
 
     async def serve(self) -> None:
@@ -54,6 +55,8 @@ class Supervisor:
         if run.storage_error:
             self._record_storage_error(run.storage_error)
         self._closing.close()
+        self._commit()
+        self._parting = True
         if on_purpose:
             run.owner.notify(p.Stopping(run.storage_error))
 
@@ -65,7 +68,7 @@ class Supervisor:
 
     def _commit(self) -> None:
         """Before anything is sent. If the commit fails, nothing that followed from it may be."""
-        if self._opened.is_set() and not self.run.stopped.done():
+        if self._opened.is_set() and not self._parting:
             self.run.commit()
             if self.run.storage_error:
                 for link in self._links:
@@ -183,7 +186,7 @@ class Supervisor:
         if not isinstance(team, Team):
             raise InputError("This run has no team that is running.")
         receiver = run.teams.recipient(team, mail.role)
-        level = run.intake.prompt_level(receiver.grant.ceiling, mail.level)
+        level = max(mail.taint, run.intake.prompt_level(receiver.grant.ceiling, mail.level))
         run.mail.send(None, receiver, Labelled(mail.text, level), mail.key)
 
     def _close(self, reason: str) -> None:
@@ -219,8 +222,9 @@ def end_work(run: Run, request: p.End) -> None:
     works = [work for work in run.state.works.values() if request.work in (work.id, None) and not work.over]
     if not works and not request.work:
         raise InputError("The run has ended already.")
+    level = max(request.taint, run.intake.prompt_level(run.grants.user.ceiling))
     for work in works:
-        run.sessions.end_work(work, request.status, request.reason, run.intake.prompt_level(run.grants.user.ceiling))
+        run.sessions.end_work(work, request.status, request.reason, level)
 
 
 async def amend(folder: RunFolder, request: p.End | p.Answer) -> str | None:
