@@ -50,6 +50,7 @@ class RunFolder:
         self.path, self.id = path, path.name
         self.journal = path / "journal.db"
         self.address_file = path / "address"  # names the socket of the supervisor, while there is one
+        self.first_request = path / "first"  # the run's first work, until the journal has it
 
     @classmethod
     def named(cls, run_id: str) -> "RunFolder":

@@ -19,7 +19,7 @@ from mobula.runtime import records as r
 from mobula.runtime import schemas, spec
 from mobula.runtime.grants import as_models
 from mobula.runtime.intake import Intake, at
-from mobula.runtime.owner.owner import NotLive, Owner
+from mobula.runtime.owner.owner import NotLive, Owner, first_request
 from mobula.runtime.owner.setup import Setup, anchored
 from mobula.runtime.state.work import Fleet, Team
 from mobula.runtime.store import RunFolder
@@ -42,6 +42,7 @@ class Run:
         self._subscriptions: list[Subscription] = []
         self._wants_deltas: list[Subscription] = []
         self._works: list[str] = []
+        self._settled: dict[str, p.Reported] = {}  # final reports, which save folding the journal again
         self._opening = asyncio.Lock()
         self._ending = "complete"
         self._warned = False
@@ -90,11 +91,14 @@ class Run:
                 intake.team(request.team, intake.grants.user)
         else:
             (await self._intake()).turn(agent_type)
-        request.variables = self.setup.variables()
-        await self.open(warm)
-        await self.owner.request(request)
-        self._works.append(work)
+        await self.open(warm, request)
+        await self._send(request)
         return work
+
+    async def _send(self, request: p.Start) -> None:
+        await self.owner.request(replace(request, variables=self.setup.variables()))
+        self.folder.first_request.unlink(missing_ok=True)
+        self._works.append(request.work)
 
     async def resume(self) -> None:
         intake = await self._intake()
@@ -102,6 +106,8 @@ class Run:
             with at("model"):
                 intake.check_model(model)
         await self.open([])
+        if first := first_request(self.folder):
+            await self._send(first[1])
 
     def _models_in_use(self) -> set[spec.Model]:
         """A missing key must stop a resume before it starts, not block every todo that is left."""
@@ -160,7 +166,7 @@ class Run:
             await self.setup.start(self.folder.id, self._resumed)
         return self.setup.intake()
 
-    async def open(self, warm: list[p.ActorKind]) -> None:
+    async def open(self, warm: list[p.ActorKind], first: p.Start | None = None) -> None:
         await self._intake()
         async with self._opening:
             if not self._warned:
@@ -170,13 +176,14 @@ class Run:
                     from mobula.api import tracing
 
                     self._tracer = await in_thread(tracing.follow, self)
-            await self.owner.open(warm)
+            self._settled.clear()
+            await self.owner.open(warm, first)
 
     async def report(self, work: str, *, wait: bool) -> p.Reported:
         try:
             reported = await self.owner.request(p.Report(work, wait))
         except NotLive:
-            reported = await in_thread(self._stored_report, work)
+            reported = self._settled.pop(work, None) or await in_thread(self._stored_report, work)
         assert isinstance(reported, p.Reported)
         classes = self.owner.services.classes
         for todo in reported.result.todos if classes else ():
@@ -204,8 +211,12 @@ class Run:
     async def settle(self, works: list[str] | None = None) -> None:
         """Wait for all of the user's work to come to rest, then let go of the run. It can be opened again."""
         with contextlib.suppress(NotLive):
-            for work in works or self._works:
-                await self.owner.request(p.Report(work, wait=True))
+            for work in dict.fromkeys(works or self._works):
+                reported = await self.owner.request(p.Report(work, wait=True))
+                assert isinstance(reported, p.Reported)
+                self._ending = _HOOK_REASONS.get(reported.result.status, "error")
+                if reported.result.status != "running":  # an idle team's is about to change
+                    self._settled[work] = reported
         await self.release("The session was closed while work was running.")
 
     async def release(self, reason: str) -> None:

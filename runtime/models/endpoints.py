@@ -1,7 +1,7 @@
 """From a model as the user wrote it to the server, key and limits that it stands for."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -64,6 +64,11 @@ def window_of(model: Model) -> int:
     """The size of the model's context, in tokens."""
     vendor = _VENDORS[split_name(model.name)[0]]
     return model.context_tokens or (vendor.context_tokens if vendor else _LOCAL_CONTEXT_TOKENS)
+
+
+def keys_among(names: Iterable[str]) -> list[str]:
+    """Of the variables that models read, those that hold keys."""
+    return [name for name in names if name not in (_OPENAI.url_variable, _ANTHROPIC.url_variable)]
 
 
 def resolve(model: Model, env: Mapping[str, str]) -> Endpoint:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from mobula.policies.levels import Level, may_flow
 from mobula.runtime import records as r
+from mobula.runtime.models.endpoints import keys_among
 from mobula.runtime.state.session import Labelled, Session
 from mobula.runtime.state.transcript import characters_for
 from mobula.runtime.tools.base import Access
@@ -84,7 +85,9 @@ class Flows:
 
     def emitted(self, session: Session, text: str) -> Labelled:
         """Text that a session's latest reply gives out. It has the request's taint, unless a person lowered it."""
-        return Labelled(text, session.declassified.get(text.strip(), session.request_taint))
+        if lowered := session.declassified.get(text.strip()):
+            return Labelled(text.strip(), lowered)  # without the white space, which nobody approved
+        return Labelled(text, session.request_taint)
 
     def raise_taint(self, session: Session, level: Level, cause: str) -> None:
         """Call this in the same breath as text enters the session's history."""
@@ -101,7 +104,7 @@ class Flows:
 
     def withhold(self, variables: Mapping[str, str]) -> set[str]:
         """The keys among these variables, which no text may carry from now on."""
-        keys = (value.strip() for name, value in variables.items() if not name.endswith("_BASE_URL"))
+        keys = (variables[name].strip() for name in keys_among(variables))
         self._secrets.update(key for key in keys if len(key) >= _SHORTEST_SECRET)
         return self._secrets
 

@@ -12,6 +12,7 @@ from mobula.runtime import records as r
 from mobula.runtime.intake import Intake
 from mobula.runtime.journal import Writer
 from mobula.runtime.link import Link, LinkClosed, describe_bug
+from mobula.runtime.models import endpoints
 from mobula.runtime.state.run import State
 from mobula.runtime.state.session import Session
 from mobula.runtime.state.transcript import Transcript
@@ -67,6 +68,8 @@ class Run:
     def learn(self, variables: dict[str, str]) -> None:
         """Take in what models need from the user's environment."""
         self.grants.variables |= variables
+        for name in endpoints.keys_among(variables):
+            (self.opened.environment or {}).pop(name, None)
         self.journal.withhold(self.flows.withhold(variables))
 
     def now(self) -> float:

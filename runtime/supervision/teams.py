@@ -89,8 +89,6 @@ class Teams:
         if not any(working(run.state, other) for other in self.members(team)):
             if team.spec.check and "checked" not in team.marks:
                 if member is not lead:
-                    if lead.ended == "completed":
-                        run.sessions.revive(lead)
                     run.loops.wake(lead)
                     return
                 turns = team.turns

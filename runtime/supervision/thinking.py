@@ -42,7 +42,7 @@ class Thinking:
         self._not_before: dict[str, float] = {}  # by URL: the one backoff that all sessions share
         self._down_until: dict[str, float] = {}
         self._reached: set[str] = set()
-        self._tool_tokens = {name: len(msgspec.json.encode(tool)) // 3 for name, tool in run.grants.tools.items()}
+        self._tool_tokens = {name: len(msgspec.json.encode(tool)) // 4 for name, tool in run.grants.tools.items()}
 
     async def step(self, session: Session) -> dict[str, Outcome]:
         """Take mail, ask the model and record its reply. Returns the outcomes of calls that have run already."""
@@ -53,7 +53,7 @@ class Thinking:
         for overflows in itertools.count():
             seat = await run.hosts.seat(session)
             setup = self._setup(session, seat, model, transcript)
-            room = int(window * _FULL) - seat.overhead
+            room = max(int(window * _FULL) - seat.overhead, window // 4)
             if overflows or (max(transcript.tokens, session.prompt_tokens - seat.overhead) > room and session.replies):
                 room = min(room, transcript.tokens) // 2 if overflows else room
                 if await self._compact(session, model, transcript, room, forced=overflows > 0):

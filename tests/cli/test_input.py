@@ -27,7 +27,10 @@ def refusal(capsys, *args):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        (TODOS + "      depends: [b]\n", "line 6: fleet.todos[0].depends: this key is unknown. Did you mean 'depends_on'?"),
+        (
+            TODOS + "      depends: [b]\n",
+            "line 6: fleet.todos[0].depends: this key is unknown. Did you mean 'depends_on'?",
+        ),
         (TODOS + "  concurrency: many\n", "line 6: fleet.concurrency: this must be a whole number, not 'many'"),
         (TODOS + "  concurrency: 0\n", "must be at least 1"),
         (TODOS + "    - {id: a, title: B}\n", "line 6: fleet.todos[1].id: the id 'a' is repeated"),
@@ -86,14 +89,22 @@ def test_a_journal_from_a_newer_version_is_refused_untouched(capsys):
 
 
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path):
-    clean = "classification: PUBLIC\nfleet:\n  concurrency: 1000\n  todos:\n    - {id: '007', title: 'no', description: 'é'}\n"
+    clean = "classification: PUBLIC\nfleet:\n  concurrency: 1000\n"
+        "  todos:\n    - {id: '007', title: 'no', description: 'é'}\n"
     forms = {
         "clean.yaml": clean.encode(),
         "bom.yaml": clean.replace("\n", "\r\n").encode("utf-8-sig"),
         "wide.yaml": clean.encode("utf-16"),
-        "loose.yaml": clean.replace("'", "").replace("PUBLIC", "public").replace("fleet", "Fleet").replace("1000", "1e3").encode(),
+        "loose.yaml": clean.replace("'", "")
+        .replace("PUBLIC", "public")
+        .replace("fleet", "Fleet")
+        .replace("1000", "1e3")
+        .encode(),
         "job.JSON": json.dumps(
-            {"classification": "Public", "fleet": {"concurrency": 1000, "todos": [{"id": "007", "title": "no", "description": "é"}]}},
+            {
+                "classification": "Public",
+                "fleet": {"concurrency": 1000, "todos": [{"id": "007", "title": "no", "description": "é"}]},
+            },
             indent="\t",
         ).encode("utf-8-sig"),
     }
@@ -105,6 +116,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path):
 
 @pytest.mark.parametrize("args", [["--help"], ["runs"], ["status", "x"], ["ask", "Hi", "--model", "openai:gpt-5"]])
 def test_quick_commands_never_import_ray(args):
-    lines = subprocess.run([sys.executable, "-X", "importtime", "-m", "mobula", *args], capture_output=True, text=True).stderr
+    lines = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "mobula", *args], capture_output=True, text=True
+    ).stderr
     imported = {line.rpartition("|")[2].strip() for line in lines.splitlines()}
     assert "mobula.cli" in imported and not {"ray", "aiohttp", "pydantic", "mcp", "opentelemetry"} & imported
