@@ -17,30 +17,49 @@ from mobula.runtime import store
 from mobula.runtime.link import Link, LinkClosed, connect, connect_when_ready, socket_folder
 from mobula.runtime.threads import in_thread
 
-JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # how `ray job submit` hands its runtime environment to a driver
+_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # how `ray job submit` hands its runtime environment to a driver
 _JOIN_SECONDS = 45
 _KEEPER = ("mobula.actors.keeper",)  # a module, and its first arguments
 _ON_A_NODE = "mobula has to run on one of the cluster's nodes: log in to one, or use `ray job submit`."
+
+Job = dict[str, Any]
+
+
+def _for_actors(job: Job, environment: dict[str, str]) -> str:
+    """A job's runtime environment, less keys and its working_dir, which Ray would copy to nodes of any ceiling."""
+    inherited = {name: value for name, value in (job.get("runtime_env") or {}).items() if name != "working_dir"}
+    if variables := inherited.get("env_vars"):
+        keys = os.environ.keys() - environment.keys()
+        inherited["env_vars"] = {name: value for name, value in variables.items() if name not in keys}
+    return json.dumps(job | {"runtime_env": inherited})
 
 
 class Keeper:
     """A keeper process, as its owner sees it."""
 
     def __init__(
-        self, address: str | None, environment: dict[str, str], program: tuple[str, ...] = _KEEPER, stay: bool = False
+        self,
+        address: str | None,
+        environment: dict[str, str],
+        program: tuple[str, ...] = _KEEPER,
+        stay: bool = False,
+        job: Job | None = None,
     ) -> None:
         self._address, self._folder = address, socket_folder()
         self.socket = os.path.join(self._folder, "pool")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         options = [*(["--address", address] if address else []), *(["--stay"] if stay else [])]
         rays = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
+        variables = {name: value for name, value in (environment | rays).items() if name not in ("RAY_ADDRESS", _JOB)}
+        if address:
+            variables[_JOB] = _for_actors(job or json.loads(os.environ.get(_JOB, "{}")), environment)
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", *program, self._folder, *options],
             stdin=subprocess.DEVNULL if stay else subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,
             cwd=self._folder,  # Ray puts it on every actor's sys.path
-            env={name: value for name, value in (rays | environment).items() if name != "RAY_ADDRESS"},
+            env=variables,
             start_new_session=True,  # out of reach of Ctrl-C, which is the owner's to answer
         )
 
@@ -100,13 +119,12 @@ class Clusters:
             self._driver = driver
             if earlier := self._keepers.pop(context.gcs_address, None):  # its cluster may be gone
                 await earlier.stop()
-        job = json.dumps({"runtime_env": dict(context.runtime_env)})
-        return await self._pool(context.gcs_address, environment | {JOB_VARIABLE: job})
+        return await self._pool(context.gcs_address, environment, {"runtime_env": dict(context.runtime_env)})
 
-    async def _pool(self, address: str | None, environment: dict[str, str]) -> str:
+    async def _pool(self, address: str | None, environment: dict[str, str], job: Job | None = None) -> str:
         old = keeper = self._keepers.get(address)
         if not keeper or not keeper.alive:
-            keeper = self._keepers[address] = Keeper(address, environment, self._program)
+            keeper = self._keepers[address] = Keeper(address, environment, self._program, job=job)
             if old:
                 await old.stop()
         return await keeper.ready()

@@ -171,6 +171,7 @@ class Setup:
     def environment(self) -> dict[str, str]:
         """The user's environment as tools, hooks and clusters get it: without the models' keys."""
         keys = {*endpoints.keys_among(self._named), *endpoints.KEY_VARIABLES, "RAY_AUTH_TOKEN", "MOBULA_TOKEN"}
+        keys.add("RAY_JOB_CONFIG_JSON_ENV_VAR")  # which repeats the variables of a job from `ray job submit`
         return {printable(name): printable(value) for name, value in os.environ.items() if name not in keys}
 
     def intake(self) -> Intake:
