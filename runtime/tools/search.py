@@ -133,10 +133,10 @@ class _Walk:
 
 class _Search:
     def __init__(self, arguments: Arguments, stop: Event) -> None:
-        source, around = arguments["pattern"], arguments.get("-C", 0)
+        source, around = arguments["pattern"], int(arguments.get("-C", 0))
         self._stop, self._mode = stop, arguments.get("output_mode", "files_with_matches")
         self._multiline, self._numbered = arguments.get("multiline", False), arguments.get("-n", True)
-        self._before, self._after = max(arguments.get("-B", around), 0), max(arguments.get("-A", around), 0)
+        self._before, self._after = (max(int(arguments.get(side, around)), 0) for side in ("-B", "-A"))
         counts = (max(int(count[:9]), 1) for count in regex.findall(r"\{\s*0*(\d+)", source[:MAX_PATTERN]))
         if len(source) > MAX_PATTERN or math.prod(counts) > MAX_REPEATS:
             raise ToolError("The pattern is too large. Shorten it, and use + or * in place of large counts.")

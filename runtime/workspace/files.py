@@ -93,7 +93,7 @@ class Workspace:
         return {rel for path in spellings if (rel := self.relative(path)) is not None}
 
 
-_ALWAYS_HIDDEN = re.compile(rf"(?:^|/)(?:\.git(?:/|\Z)|{re.escape(DRAFT_PREFIX)})", re.IGNORECASE)
+_ALWAYS_HIDDEN = re.compile(rf"(?:^|/)(?:\.git(?:/|\Z)|\.mobula-partial|{re.escape(DRAFT_PREFIX)})", re.IGNORECASE)
 
 
 def _covering(paths: set[str]) -> re.Pattern[str]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -37,3 +38,19 @@ class Ignores(NamedTuple):
 
     def enter(self, name: str) -> "Ignores":
         return Ignores(tuple((cursor.enter(name), excluding) for cursor, excluding in self.rules))
+
+
+def ignored_folders(tree: Tree) -> Iterator[str]:
+    """The topmost ones. A folder whose own .gitignore excludes everything counts, as a virtual environment's does."""
+    waiting = [("", Ignores())]
+    for rel, outer in waiting:
+        listing = tree.listing(rel)
+        ignores = outer.with_own(tree, rel, listing, Level.RESTRICTED)
+        if rel and ignores is not outer and ignores.rules[0][0].every_file and all(ignores.rules[0][1]):
+            yield rel
+            continue
+        for name in listing.folders:
+            if ignores.exclude(name, folder=True):
+                yield join(rel, name)
+            else:
+                waiting.append((join(rel, name), ignores.enter(name)))

@@ -90,7 +90,7 @@ class Reach:
             )
         return level
 
-    def allow_write(self, path: str, rel: str, new: bool) -> None:
+    def allow_write(self, path: str, rel: str, new: bool, folder: bool = False) -> None:
         taint = self.access.taint
         if self.workspace.is_protected(rel) or self.workspace.is_hidden(rel):
             raise Refused(
@@ -103,7 +103,7 @@ class Reach:
                 "Write only those, and describe any other change in your answer.",
                 f"Add {printable(escape(rel))!r} to the todo's files.",
             )
-        if not may_flow(taint, self.labels.file(rel)):
+        if not may_flow(taint, self.labels.folder(rel) if folder else self.labels.file(rel)):
             raise Refused(
                 f"You have seen {taint} data, and {path} is labelled lower. "
                 f"Write to a path labelled {taint} or above, or give the text in your answer.",

@@ -1,0 +1,137 @@
+"""bash. It cannot tell what a command read, so it sees the files up to one level and reports at that level."""
+
+import os
+from contextlib import suppress
+from functools import lru_cache
+from threading import Event
+
+from mobula.policies.errors import listing
+from mobula.policies.levels import Level, may_flow
+from mobula.runtime.tools.base import Access, Arguments, Outcome, Refused, Runner, ToolError
+from mobula.runtime.tools.threads import threaded
+from mobula.runtime.workspace import host, process, sandbox, toolchains
+from mobula.runtime.workspace.confinement import Confinement
+from mobula.runtime.workspace.files import Workspace, printable
+from mobula.runtime.workspace.gitview import GitView
+from mobula.runtime.workspace.ignores import ignored_folders
+from mobula.runtime.workspace.layout import Layout, Mode, Mount
+from mobula.runtime.workspace.reach import Reach
+from mobula.runtime.workspace.staging import Landing
+from mobula.runtime.workspace.tree import Listing, Tree, join
+from mobula.runtime.workspace.turns import Command, turn
+
+# Tools write these anew wherever they run, and fail or go stale if they are read-only.
+_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis")
+
+
+def runners(workspace: Workspace) -> dict[str, Runner]:
+    return {"bash": threaded(_Shell(workspace).bash)}
+
+
+class _Shell:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._git = workspace, GitView(workspace)
+        self._borrowed = lru_cache(maxsize=64)(self._borrow)
+
+    def bash(self, arguments: Arguments, access: Access, stop: Event) -> Outcome:
+        command = arguments["command"]
+        if "\0" in command or len(command.encode()) > process.MAX_COMMAND:
+            raise ToolError(
+                f"A command has no NUL, and at most {process.MAX_COMMAND:,} bytes. Write files with create."
+            )
+        level = self._workspace.labels.working_level(access.taint, access.ceiling)
+        try:
+            if self._workspace.policy.shell == "unconfined":
+                folder = access.checkout or self._workspace.root
+                return _outcome(*process.run(["bash"], command, folder, toolchains.environment(), (), stop), level)
+            return self._confined(command, Access(level, level, checkout=access.checkout), stop)
+        except OSError as error:
+            raise ToolError(f"The shell could not start: {error.strerror}. Try again.", level) from None
+
+    def _confined(self, command: str, access: Access, stop: Event) -> Outcome:
+        workspace, level, tree = self._workspace, access.taint, self._workspace.tree(access.checkout)
+        if not (bwrap := host.program("bwrap", workspace.root)):
+            raise Refused("There is no shell here. Use view, grep and edit.", sandbox.unavailable() or "Install bwrap.")
+        repository = self._git.repository(level)
+        borrowed = self._borrowed(access.checkout) if access.checkout else frozenset()
+        with turn(tree.root, Command(level), stop) as restate, Confinement(workspace, bwrap) as box:
+            survey = tree.survey()
+            mounts = self._mounts(tree, survey, level, borrowed)
+            box.show_workspace(tree, mounts, borrowed)
+            if repository:
+                box.show_repository(repository, mounts.get(".git"))
+            restate(Command(level, {rel: mount == Mount(Mode.MASK, True) for rel, mount in mounts.items()}))
+            try:
+                output, code = box.run(command, stop)
+            finally:
+                renamed = _disarm_new_repositories(tree, survey, level)
+            landing = Landing(Reach(workspace, access))
+            for rel, upper in box.overlays.items():
+                landing.land(upper, rel)
+        return _outcome(output, code, level, *_notes(output, level, landing, renamed, box.frozen))
+
+    def _mounts(
+        self, tree: Tree, survey: dict[str, Listing], level: Level, borrowed: frozenset[str]
+    ) -> dict[str, Mount]:
+        twins = tree.twins(survey)
+        if borrowed:
+            real, tops = self._workspace.tree(None), tuple(f"{rel}/" for rel in borrowed)
+            whole = real.survey()
+            survey = survey | {rel: listing for rel, listing in whole.items() if f"{rel}/".startswith(tops)}
+            twins = twins | {rel: names for rel, names in real.twins(whole).items() if rel.startswith(tops)}
+        return Layout(self._workspace, survey, twins, level, borrowed).mounts
+
+    def _borrow(self, checkout: str) -> frozenset[str]:
+        """The workspace's ignored folders that a checkout lacks. Each gets an empty one there to be mounted on."""
+        tree, found = self._workspace.tree(checkout), set()
+        for rel in ignored_folders(self._workspace.tree(None)):
+            parent, _, name = rel.rpartition("/")
+            if name not in _CACHES:
+                with suppress(OSError), tree.folder(parent), tree.folder(rel, make=True) as folder:
+                    found |= set() if os.listdir(folder) else {rel}
+        return frozenset(found)
+
+
+def _disarm_new_repositories(tree: Tree, before: dict[str, Listing], level: Level) -> list[str]:
+    """No mount can forbid one name in every folder, and a .git holds commands that the user's own git would run."""
+    renamed = []
+    for rel, now in tree.survey().items():
+        for name in now.unseen:
+            is_new = name.lower() == ".git" and (rel not in before or name not in before[rel].unseen)
+            if is_new and now.level is level and may_flow(now.name_level, level):
+                with suppress(OSError), tree.folder(rel) as folder:
+                    mode = os.fstat(folder).st_mode
+                    os.fchmod(folder, mode | 0o700)
+                    os.rename(name, f"{name}.refused-{os.urandom(3).hex()}", src_dir_fd=folder, dst_dir_fd=folder)
+                    os.fchmod(folder, mode)
+                    renamed.append(join(rel, name))
+    return renamed
+
+
+def _notes(
+    output: str, level: Level, landing: Landing, renamed: list[str], frozen: list[str]
+) -> tuple[list[str], str | None]:
+    """What the model is told beside the output, and the remedy for the user if policy undid a change."""
+    notes, remedy = [], None
+    if "Read-only file system" in output:
+        notes.append(f"This shell works at {level}: it changes no lower folder or file, .git, or protected file.")
+        if frozen:
+            notes.append(f"On this machine it cannot change {listing(frozen)} either. Use create and edit there.")
+            remedy = "Install bubblewrap 0.11 or later and set TMPDIR to a real disk, or label only folders that exist."
+    if landing.failures:
+        notes.append(f"Could not save: {listing(landing.failures)}.")
+    if landing.refusals:
+        refused = listing(sorted(landing.refusals))
+        notes.append(f"Not saved, as protected or not labelled {level}: {refused}. Write to another path.")
+        remedy = next(iter(landing.refusals.values()))
+    if renamed:
+        notes.append(f"No tool may create {listing(renamed)}, so it was renamed. Make repositories in /tmp.")
+        remedy = "No setting lets agents write .git."
+    return notes, remedy
+
+
+def _outcome(
+    output: str, code: int, level: Level, notes: list[str] | None = None, remedy: str | None = None
+) -> Outcome:
+    lines = [output.rstrip("\n"), *(f"[{note}]" for note in notes or ()), f"Exit code: {code}"]
+    return Outcome(printable("\n".join(filter(None, lines))), level, failed=code != 0, remedy=remedy)
