@@ -91,8 +91,9 @@ async def serve(folder: str, stay: bool, own: bool) -> None:
         standing |= {Shape("worker", usual): 8, Shape("leader", usual): 1, Shape("member", usual): 3}
     pool = Pool(standing, may_grow=not own)
     tending = asyncio.create_task(pool.tend())
-    await listen(os.path.join(folder, "pool"), pool.accept)
+    server = await listen(os.path.join(folder, "pool"), pool.accept)  # uvloop closes one that nobody holds
     await asyncio.wait([tending, asyncio.create_task(pool.finished.wait())], return_when=asyncio.FIRST_COMPLETED)
+    server.close()
 
 
 def end(folder: str) -> NoReturn:
