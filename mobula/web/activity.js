@@ -26,7 +26,9 @@ export class Activity {
       case "mail.sent":
         if (session.busy || data.kind === "note") return;
         session.busy = true;
-        if (!session.open.size) session.cause = run.sessions.get(data.sender)?.cause ?? this.#finished;
+        if (session.open.size) return;
+        // Mail with a key is from a person, who waited for nothing that the run knows of.
+        session.cause = data.key ? null : (run.sessions.get(data.sender)?.cause ?? this.#finished);
         return;
       case "mail.read":
         session.busy = true;

@@ -3,8 +3,6 @@
 import { appender, fill, h, keepAtEnd, onChange, panel } from "./dom.js";
 import { levelBadge } from "./format.js";
 
-const FROM_THE_USER = "Message from the user:\n";
-
 export function messages(view) {
   const { run, work } = view;
   const [heads, rows] = [h("div.heads"), h("div.mails")];
@@ -16,7 +14,8 @@ export function messages(view) {
   const layOut = onChange(() => {
     members = [...work.sessions];
     scroller.style.setProperty("--lanes", members.length + 1);
-    fill(heads, h("div.head.outside", {}, h("strong", {}, "you"), h("small.muted", {}, "and the runtime")), members.map(head));
+    const outside = h("div.head.outside", {}, h("strong", {}, "you"), h("small.muted", {}, "and the runtime"));
+    fill(heads, outside, members.map(head));
     append = appender(fill(rows), arrow);
     form.offer(members);
   });
@@ -40,7 +39,7 @@ export function messages(view) {
     const [from, to] = [members.indexOf(sender) + 1, members.indexOf(receiver) + 1];
     const body = data.kind === "message" ? data.text.slice(data.text.indexOf("\n") + 1) : data.text;
     const hidden = run.stored.get(body.match(/^\[(sealed:\w+) /)?.[1]);
-    const byPerson = data.kind === "task" || data.text.startsWith(FROM_THE_USER);
+    const byPerson = data.kind === "task" || data.key;
     const said = hidden ? `Sealed: ${hidden.level} text` : body.slice(0, 300);
     const element = h(
       "button.mail",

@@ -1,7 +1,6 @@
 // What came of the run: its refusals, its output, and its changes to the workspace.
 
 import { appender, fill, h, onChange, panel } from "./dom.js";
-import { levelBadge } from "./format.js";
 import { text } from "./text.js";
 
 const MOST_LINES = 5000;
@@ -25,16 +24,18 @@ export function refusals(view) {
 }
 
 export function output(view) {
-  const [level, body] = [h("span"), h("div.scroll")];
-  const element = panel("output", "Output", level, body);
-  const draw = onChange((said, classification) => {
+  const body = h("div.scroll");
+  const element = panel("output", "Output", null, body);
+  const draw = onChange((said) => {
     element.hidden = !said;
-    if (!said) return;
-    fill(level, levelBadge(classification));
-    fill(body, text(view.run, said));
+    fill(body, said && text(view.run, said));
   });
-  const paint = ({ result } = view.run) => draw(view.work === view.subject && result?.output, result?.classification);
-  return { element, paint };
+  return { element, paint: () => draw(view.work === view.subject && view.run.result?.output) };
+}
+
+function line(content) {
+  const [, className = ""] = LINE_KINDS.find(([start]) => start.test(content)) ?? [];
+  return h("span", { className }, `${content}\n`);
 }
 
 export function changes(view) {
@@ -44,9 +45,9 @@ export function changes(view) {
     const answer = await view.act(show, "diff");
     if (!answer) return;
     const lines = answer.value.split("\n");
-    const line = (content) => h(`span.${LINE_KINDS.find(([start]) => start.test(content))?.[1] ?? "same"}`, {}, `${content}\n`);
     const rest = lines.length > MOST_LINES && `… For the rest: mobula diff ${view.run.result.run_id}`;
-    fill(body, answer.value ? h("pre", {}, lines.slice(0, MOST_LINES).map(line), rest) : h("p.muted", {}, "No file has changed."));
+    const patch = h("pre", {}, lines.slice(0, MOST_LINES).map(line), rest);
+    fill(body, answer.value ? patch : h("p.muted", {}, "No file has changed."));
     body.hidden = false;
     show.textContent = "Refresh";
   }

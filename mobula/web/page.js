@@ -1,6 +1,7 @@
 // The page around the view: the token, the list of runs, and which of them is open.
 
 import { fill, h, onChange } from "./dom.js";
+import { words } from "./format.js";
 import { Server, Unauthorised } from "./http.js";
 import { Run } from "./run.js";
 import { mount } from "./view.js";
@@ -9,7 +10,7 @@ const LIST_MS = 2000;
 const MOST_RUNS = 200; // in the list; an older one opens by its address
 
 const [list, main] = [document.querySelector("#runs"), document.querySelector("main")];
-const when = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
+const when = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "numeric", minute: "numeric" });
 const fragment = () => new URLSearchParams(location.hash.slice(1));
 const server = () => new Server(sessionStorage.getItem("token") ?? "");
 const addressOf = (runId) => (runId ? `#${new URLSearchParams({ run: runId })}` : location.pathname);
@@ -17,12 +18,12 @@ let runs = null;
 let leave = () => {};
 
 const drawList = onChange((_, open) => {
-  const link = ({ run_id: id, status, kind, title, started_at: started }) =>
+  const link = ({ run_id: id, status, title, started_at: started }) =>
     h(
       "a",
       { href: addressOf(id), "data-status": status, "aria-current": id === open, title: `${id}: ${status}` },
       h("strong", {}, title || id),
-      h("small", {}, [kind, status, when.format(new Date(started))].filter(Boolean).join(" · ")),
+      h("small", {}, `${words(status)} · ${when.format(new Date(started))}`),
     );
   fill(list, runs.slice(0, MOST_RUNS).map(link));
 });
@@ -32,7 +33,7 @@ const show = onChange((screen, runId, token) => {
   leave = () => {};
   document.title = runId ? `${runId} · mobula` : "mobula";
   if (screen === "token") return fill(main, tokenForm(token));
-  if (!runId) return fill(main, h("div.empty", {}, h("h1", {}, "No runs yet"), h("p", {}, "One that you start with ", h("code", {}, "mobula run"), ", in Python or over HTTP will show here.")));
+  if (!runId) return fill(main, noRuns());
   const [run, root, stop] = [new Run(), h("div"), new AbortController()];
   fill(main, root);
   const unmount = mount(root, run, (name, body) => server().act(runId, name, body));
@@ -42,6 +43,11 @@ const show = onChange((screen, runId, token) => {
     unmount();
   };
 });
+
+function noRuns() {
+  const how = h("p", {}, "Start one with ", h("code", {}, "mobula run"), ", in Python or over HTTP, and it opens here.");
+  return h("div.empty", {}, h("h1", {}, "No runs yet"), how);
+}
 
 function tokenForm(tried) {
   const typed = h("input", { type: "password", "aria-label": "Token", required: true, pattern: "\\s*[!-~]+\\s*" });

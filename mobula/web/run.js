@@ -143,7 +143,6 @@ export class Run {
         this.#join(session, data.work);
         break;
       case "model.requested":
-        session.model = data.model;
         for (const usage of [this.usage, session.usage]) usage.calls++;
         break;
       case "usage.counted":
@@ -159,7 +158,7 @@ export class Run {
         if (session.work?.kind === "team" && data.kind !== "note") session.work.mail.push(event);
         break;
       case "text.stored":
-        this.stored.set(data.ref, { text: data.text, level, sealed: data.sealed });
+        this.stored.set(data.ref, { text: data.text, level });
         break;
       case "approval.requested":
         this.requests.set(data.id, { ...data, session, level });

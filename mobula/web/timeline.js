@@ -12,7 +12,7 @@ export function timeline(view) {
   const { run, work } = view;
   const [axis, list] = [h("div.axis"), h("div.lanes")];
   const scroller = h("div.scroll", { onscroll: () => paint() }, list);
-  const only = h("input", { type: "checkbox", onchange: () => paint() });
+  const only = h("input", { type: "checkbox", onchange: narrow });
   const legend = h(
     "div.legend",
     {},
@@ -28,6 +28,11 @@ export function timeline(view) {
     fill(axis, ticks.map((at) => place(h("span", {}, duration(at)), at / length)));
     list.style.setProperty("--step", `${(100 * step) / length}%`);
   });
+
+  function narrow() {
+    scroller.scrollTop = 0;
+    paint();
+  }
 
   function paint() {
     const sessions = view.sessions.filter((session) => !only.checked || view.critical.has(session));

@@ -1,7 +1,7 @@
 // One session's history, with the level of each text in it.
 
 import { appender, fill, h, keepAtEnd, onChange, panel } from "./dom.js";
-import { count, dollars, duration, levelBadge, plural, statusBadge } from "./format.js";
+import { dollars, duration, levelBadge, plural, statusBadge } from "./format.js";
 import { text } from "./text.js";
 
 const ANSWERERS = { person: "by a person", timeout: "for want of an answer in time", nobody: "with nobody to ask" };
@@ -42,8 +42,8 @@ export function transcript(view) {
 }
 
 function factsOf({ kind, ceiling, usage }) {
-  const spent = [plural(usage.calls, "call"), `${count(usage.input + usage.output)} tokens`, usage.cost && dollars(usage.cost)];
-  return [kind, `ceiling ${ceiling}`, ...spent].filter(Boolean).join(" · ");
+  const spent = [plural(usage.calls, "call"), plural(usage.input + usage.output, "token")];
+  return [kind, `ceiling ${ceiling}`, ...spent, usage.cost && dollars(usage.cost)].filter(Boolean).join(" · ");
 }
 
 function waiting(run, todo) {

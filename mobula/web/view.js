@@ -42,9 +42,9 @@ export function mount(root, run, act, workId = null) {
       }
     },
   };
-  const [top, asked, side] = [header(view), requests(view), transcript(view)];
+  const [top, asked, side] = [header(view), requests(view), [transcript(view), refusals(view)]];
   const main = h("div.main");
-  const always = [refusals(view), output(view), changes(view)];
+  const always = [output(view), changes(view)];
   let parts = [];
   const arrange = onChange((work) => {
     const picture = { fleet: [graph], team: [messages] }[work.kind] ?? [];
@@ -64,7 +64,7 @@ export function mount(root, run, act, workId = null) {
       view.critical = new Set([...view.path].map((span) => span.session));
       view.shown = asTodo(view.selected ?? view.work.head ?? view.sessions[0]);
     }
-    for (const part of [top, asked, ...parts, side]) part.paint();
+    for (const part of [top, asked, ...parts, ...side]) part.paint();
     root.dataset.status = run.result?.status ?? "";
   }
   function schedule() {
@@ -75,7 +75,8 @@ export function mount(root, run, act, workId = null) {
   }
 
   root.classList.add("view");
-  fill(root, top.element, problem, asked.element, h("div.columns", {}, main, side.element));
+  const columns = h("div.columns", {}, main, h("div.side", {}, side.map((part) => part.element)));
+  fill(root, top.element, problem, asked.element, columns);
   const ticks = setInterval(() => run.result?.status === "running" && schedule(), TICK_MS);
   const resizes = new ResizeObserver(schedule);
   resizes.observe(root);
