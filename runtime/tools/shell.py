@@ -1,15 +1,15 @@
 """bash. It cannot tell what a command read, so it sees the files up to one level and reports at that level."""
 
 import os
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from threading import Event
 
 from mobula.policies.errors import listing
-from mobula.policies.levels import Level, may_flow
+from mobula.policies.levels import Level
 from mobula.runtime.tools.base import Access, Arguments, Outcome, Refused, Runner, ToolError
 from mobula.runtime.tools.threads import threaded
-from mobula.runtime.workspace import host, process, sandbox, toolchains
+from mobula.runtime.workspace import dotgit, host, process, sandbox, toolchains
 from mobula.runtime.workspace.confinement import Confinement
 from mobula.runtime.workspace.files import Workspace, printable
 from mobula.runtime.workspace.gitview import GitView
@@ -17,7 +17,7 @@ from mobula.runtime.workspace.ignores import ignored_folders
 from mobula.runtime.workspace.layout import Layout, Mode, Mount
 from mobula.runtime.workspace.reach import Reach
 from mobula.runtime.workspace.staging import Landing
-from mobula.runtime.workspace.tree import Listing, Tree, join
+from mobula.runtime.workspace.tree import Listing, Tree
 from mobula.runtime.workspace.turns import Command, turn
 
 # Tools write these anew wherever they run, and fail or go stale if they are read-only.
@@ -54,7 +54,11 @@ class _Shell:
             raise Refused("There is no shell here. Use view, grep and edit.", sandbox.unavailable() or "Install bwrap.")
         repository = self._git.repository(level)
         borrowed = self._borrowed(access.checkout) if access.checkout else frozenset()
-        with turn(tree.root, Command(level), stop) as restate, Confinement(workspace, bwrap) as box:
+        with (
+            turn(tree.root, Command(level), stop) as restate,
+            nullcontext() if access.checkout else dotgit.reserved(tree),
+            Confinement(workspace, bwrap) as box,
+        ):
             survey = tree.survey()
             mounts = self._mounts(tree, survey, level, borrowed)
             box.show_workspace(tree, mounts, borrowed)
@@ -64,7 +68,7 @@ class _Shell:
             try:
                 output, code = box.run(command, stop)
             finally:
-                renamed = _disarm_new_repositories(tree, survey, level)
+                renamed = dotgit.rename_new(tree, survey, level)
             landing = Landing(Reach(workspace, access))
             for rel, upper in box.overlays.items():
                 landing.land(upper, rel)
@@ -90,22 +94,6 @@ class _Shell:
                 with suppress(OSError), tree.folder(parent), tree.folder(rel, make=True) as folder:
                     found |= set() if os.listdir(folder) else {rel}
         return frozenset(found)
-
-
-def _disarm_new_repositories(tree: Tree, before: dict[str, Listing], level: Level) -> list[str]:
-    """No mount can forbid one name in every folder, and a .git holds commands that the user's own git would run."""
-    renamed = []
-    for rel, now in tree.survey().items():
-        for name in now.unseen:
-            is_new = name.lower() == ".git" and (rel not in before or name not in before[rel].unseen)
-            if is_new and now.level is level and may_flow(now.name_level, level):
-                with suppress(OSError), tree.folder(rel) as folder:
-                    mode = os.fstat(folder).st_mode
-                    os.fchmod(folder, mode | 0o700)
-                    os.rename(name, f"{name}.refused-{os.urandom(3).hex()}", src_dir_fd=folder, dst_dir_fd=folder)
-                    os.fchmod(folder, mode)
-                    renamed.append(join(rel, name))
-    return renamed
 
 
 def _notes(

@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from mobula.policies.levels import Level, may_flow
+from mobula.policies.paths import escape
 from mobula.runtime.workspace import host
 from mobula.runtime.workspace.files import Workspace
 
@@ -33,6 +34,8 @@ class GitView:
         try:
             facts = self._git("rev-parse", "--absolute-git-dir", "--revs-only", "HEAD")
             git_dir, *head = os.fsdecode(facts).splitlines()
+            if git_dir == self._workspace.root:  # plain files that look like a repository, which an agent can write
+                return None
             index, branch = Path(git_dir, "index"), Path(git_dir, "HEAD").read_bytes()
             stamp = facts, branch, index.exists() and index.stat().st_ctime_ns
             before, path = self._known.get(level, (None, ""))
@@ -81,12 +84,14 @@ class GitView:
         if cut:
             Path(path, "shallow").write_bytes(_lines(cut))
 
+        excluded = [os.fsencode(f"/{escape(rel)}") for rel in self._masked(index, level)]
         if may_flow(self._workspace.labels.folder(""), level):
             if branch.startswith(b"ref: refs/heads/") and b".invalid" not in branch:
                 Path(path, "HEAD").write_bytes(branch)
             with suppress(FileNotFoundError):
-                Path(path, "info").mkdir(exist_ok=True)
-                shutil.copyfile(real / "info/exclude", f"{path}/info/exclude")
+                excluded.append((real / "info/exclude").read_bytes())
+        Path(path, "info").mkdir(exist_ok=True)
+        Path(path, "info/exclude").write_bytes(_lines(excluded))
         if commits:
             copy("update-ref", "HEAD", commits[0].decode())
         copy("update-index", "-q", "--unmerged", "--refresh")  # or every `git status` would read every file
@@ -97,7 +102,7 @@ class GitView:
             return [], []
         family = [line.split() for line in self._git("rev-list", "--parents", f"-{MAX_COMMITS}", head).splitlines()]
         commits = [commit for commit, *_ in family]
-        changes = ("diff-tree", "--stdin", "-rmz", "--name-only", "--no-commit-id")
+        changes = ("diff-tree", "--stdin", "-r", "-m", "-z", "--name-only", "--no-commit-id")
         names = self._git("ls-tree", "-rz", "--name-only", head) + self._git(*changes, stdin=_lines(commits))
         if not all(self._may_see(name, level) for name in set(names.split(b"\0")[:-1])):
             return [], []
@@ -106,6 +111,12 @@ class GitView:
     def _visible(self, listing: bytes, level: Level) -> bytes:
         entries = listing.split(b"\0")[:-1]
         return b"".join(entry + b"\0" for entry in entries if self._may_see(entry.partition(b"\t")[2], level))
+
+    def _masked(self, index: bytes, level: Level) -> list[str]:
+        """Tracked files of which only the name shows, and which git would otherwise report as new."""
+        labels = self._workspace.labels
+        paths = (os.fsdecode(entry.partition(b"\t")[2]) for entry in index.split(b"\0")[:-1])
+        return [rel for rel in paths if not may_flow(labels.file(rel), level) and may_flow(labels.name(rel), level)]
 
     def _may_see(self, name: bytes, level: Level) -> bool:
         rel, labels = os.fsdecode(name), self._workspace.labels

@@ -1,0 +1,41 @@
+"""Keeps a command from leaving a .git behind: its settings name programs to run, and other repositories to read."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from mobula.policies.levels import Level, may_flow
+from mobula.runtime.workspace.tree import Listing, Tree, join
+
+
+@contextmanager
+def reserved(tree: Tree) -> Iterator[None]:
+    """Gives a folder that is no repository an empty .git to mask, until the last command in it ends."""
+    with tree.folder("") as root:
+        fcntl.flock(root, fcntl.LOCK_SH)
+        with suppress(OSError):
+            os.mkdir(".git", dir_fd=root)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                fcntl.flock(root, fcntl.LOCK_UN)
+                fcntl.flock(root, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.rmdir(".git", dir_fd=root)
+
+
+def rename_new(tree: Tree, before: dict[str, Listing], level: Level) -> list[str]:
+    """No mount can forbid one name in every subfolder, so each new one is renamed once the command has ended."""
+    renamed = []
+    for rel, now in tree.survey().items():
+        for name in now.unseen:
+            is_new = name.lower() == ".git" and (rel not in before or name not in before[rel].unseen)
+            if is_new and now.level is level and may_flow(now.name_level, level):
+                with suppress(OSError), tree.folder(rel) as folder:
+                    mode = os.fstat(folder).st_mode
+                    os.fchmod(folder, mode | 0o700)
+                    os.rename(name, f"{name}.refused-{os.urandom(3).hex()}", src_dir_fd=folder, dst_dir_fd=folder)
+                    os.fchmod(folder, mode)
+                    renamed.append(join(rel, name))
+    return renamed
