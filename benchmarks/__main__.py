@@ -1,5 +1,6 @@
 """The benchmarks' command line. Tables go to standard output, and progress to standard error."""
 
+import signal
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Collection
@@ -67,6 +68,7 @@ def main() -> None:
         command.add_argument("--runs", type=positive(int), default=5, help="default: %(default)s")
         command.set_defaults(act=act)
     args = top.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a cluster which is up is taken down
     args.act(args)
 
 

@@ -48,8 +48,8 @@ def mobula_on_terminal(*arguments: str) -> None:
 
 @contextlib.contextmanager
 def warm_cluster() -> Iterator[None]:
-    mobula("up")
     try:
+        mobula("up")
         yield
     finally:
         mobula("down")

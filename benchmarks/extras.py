@@ -140,7 +140,7 @@ def watched(plan: Plan) -> Iterator[Reading]:
         "through `mobula run` on a terminal": lambda: commands.mobula_on_terminal("run", job),
     }
     with commands.warm_cluster():
-        ours.run(workloads.make("warmup"), plan.rig.paced)
+        ours.run(workloads.make("wide"), plan.rig.paced)
         for _ in range(plan.runs):
             for name, way in ways.items():
                 plan.rig.take_tally()

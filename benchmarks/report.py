@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ class Report:
         columns = [(name, _CPU if HEADLINES[name] is _RATE else _SECONDS) for name in self._workloads]
         columns += [("swarm", _MEMORY)] * ("swarm" in self._workloads)
         costs = self._rows(columns)
-        if "mobula" in self._runtimes:
+        if "mobula" in self._runtimes and any(measure is _CPU for _, measure in columns):
             cells = (spread(self._values("mobula", name, _SUPERVISOR), 2) if m is _CPU else "" for name, m in columns)
             costs.insert(2, ["of which its supervisor", *cells])
         versions = ", ".join(f"{TITLES[runtime]} {version(runtime)}" for runtime in self._runtimes)
@@ -99,4 +100,5 @@ class Report:
             panel.set_xticks([])
             panel.tick_params(length=0)
             panel.spines[["top", "right", "bottom"]].set_visible(False)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path, metadata={"Date": None})
