@@ -2,10 +2,11 @@
 
 import json
 import os
-import select
 import tempfile
+import time
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from threading import Event
 
 from mobula.runtime.tools.base import Refused
@@ -79,12 +80,8 @@ class Confinement(ExitStack):
             prefix = [self._bwrap, "--args", str(listed), "bash"]
             return process.run(prefix, command, "/", self._env, self._fds, stop)
         finally:
-            with suppress(ValueError, OSError):  # it never started, or has ended
-                init = os.pidfd_open(json.loads(os.pread(info, 4096, 0))["child-pid"])
-                self.callback(os.close, init)
-                poller = select.poll()
-                poller.register(init, select.POLLIN)
-                poller.poll(10_000)
+            with suppress(ValueError, OSError):  # it never started, or is gone
+                _await_end(json.loads(os.pread(info, 4096, 0))["child-pid"])
 
     def _show_toolchains(self) -> None:
         root, home = self._workspace.root, self._env["HOME"]
@@ -111,7 +108,9 @@ class Confinement(ExitStack):
             return self._keep(os.open(name or ".", os.O_PATH | os.O_NOFOLLOW, dir_fd=folder))
 
     def _data(self, data: bytes) -> int:
-        fd = self._keep(os.memfd_create("mobula"))
+        fd, path = tempfile.mkstemp(dir=host.scratch("stages"))
+        os.unlink(path)
+        self._keep(fd)
         os.pwrite(fd, data, 0)
         return fd
 
@@ -119,3 +118,10 @@ class Confinement(ExitStack):
         self.callback(os.close, fd)
         self._fds.append(fd)
         return fd
+
+
+def _await_end(init: int) -> None:
+    """The first process of a sandbox becomes a zombie only after all the others have ended."""
+    deadline = time.monotonic() + 10
+    while b") Z " not in Path(f"/proc/{init}/stat").read_bytes() and time.monotonic() < deadline:
+        time.sleep(0.0005)

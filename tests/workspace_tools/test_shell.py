@@ -1,5 +1,6 @@
 import asyncio
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,6 +14,10 @@ from support.workspace import CANARY, CONFIDENTIAL, FILES, INTERNAL, LABELS, PUB
 from mobula.runtime.workspace import sandbox
 
 pytestmark = needs_sandbox
+needs_overlays = pytest.mark.skipif(
+    not os.environ.get("CI") and not sandbox.can_overlay(shutil.which("bwrap") or "bwrap"),
+    reason="overlays need bubblewrap 0.11",
+)
 either_shell = pytest.mark.parametrize("shell", ["sandbox", "unconfined"])
 
 
@@ -76,7 +81,7 @@ def test_higher_files_and_names_stay_out_of_reach(bench):
 
 def test_no_descriptor_leads_outside(bench):
     text = bench.bash("for fd in /proc/[0-9]*/fd/*; do readlink $fd; done").text
-    assert "pipe:" in text and "memfd" not in text and str(bench.root) not in text
+    assert "pipe:" in text and "deleted" not in text and str(bench.root) not in text
 
 
 def test_a_label_cannot_be_shed(tmp_path):
@@ -113,6 +118,7 @@ def test_it_cannot_create_what_a_lower_pattern_matches(tmp_path, monkeypatch, pa
     assert done.remedy and holders(tmp_path) == ["src/data"]
 
 
+@needs_overlays
 def test_staged_changes_land(tmp_path):
     content = {"keep.md": "old", "edit": "a", "gone": "", "dir/x": "", "redo/old": "", "moved/x": "x", "docs/a.md": ""}
     bench = Bench(tmp_path, content | {"deep/.env": CANARY}, {"*.md": PUBLIC})
@@ -126,6 +132,7 @@ def test_staged_changes_land(tmp_path):
     assert bench.read("link") == "b" and os.access(tmp_path / "edit", os.X_OK)
 
 
+@needs_overlays
 @pytest.mark.parametrize("protected", [["jobs/job.yaml"], ["jobs/job.yaml", "plugins/new"]])
 def test_protected_and_hidden_paths(tmp_path, protected):
     content = {"jobs/job.yaml": "job", "state/journal": CANARY}
