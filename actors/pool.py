@@ -23,9 +23,10 @@ _CLASSES: dict[str, type] = {
     "supervisor": Supervisor, "leader": agents.Leader, "member": agents.Member, "worker": agents.Worker,
 }  # fmt: skip
 _SPARE_SECONDS = 60.0  # for which an actor that nobody has leased is kept
+_AUTOSCALED_SPARE_SECONDS = 4.0  # the same where it may keep a node up
 _MODEL_SECONDS = 600.0  # the same for an embedded model, which is slow to load
 _TEND_SECONDS = 2.0
-_NODE_SECONDS = 15.0  # for which an actor waits for memory, or for an autoscaler to begin starting a node
+_NODE_SECONDS = 30.0  # for which an actor waits for memory, or for an autoscaler to begin starting a node
 
 
 class Shape(NamedTuple):
@@ -90,11 +91,11 @@ class Pool:
         ray.kill(actor)
 
     def _node_for(self, shape: Shape, avoid: Collection[str] = (), *, last_resort: bool = False) -> str | None:
-        """A node with no CPUs, as a head often is, is meant to be left alone."""
+        """A head with no CPUs is meant to be left alone. But for RESTRICTED, no other node is likely to come."""
         if shape.kind == "supervisor":
             return None if avoid else self._placement.home
         node = self._placement.choose(shape.ceiling, avoid)
-        return node.id if node and (node.cpus or last_resort) else None
+        return node.id if node and (node.cpus or last_resort or shape.ceiling == Level.RESTRICTED) else None
 
     def _warm(self, wanted: dict[Shape, int]) -> None:
         for shape, count in wanted.items():
@@ -186,9 +187,9 @@ class Pool:
             await in_thread(self._placement.refresh)
             if self._growth:
                 self._growth.ask(sum(map(Counter, self._demands.values()), Counter()), +self._homeless)
-            now = time.monotonic()
+            now, kept = time.monotonic(), _AUTOSCALED_SPARE_SECONDS if self._placement.autoscaled else _SPARE_SECONDS
             for shape, spares in self._spares.items():
-                while len(spares) > self._standing.get(shape, 0) and now - spares[0][1] > _SPARE_SECONDS:
+                while len(spares) > self._standing.get(shape, 0) and now - spares[0][1] > kept:
                     self._kill(spares.pop(0)[0])
             for name, (actor, used) in list(self._models.items()):
                 if now - used > _MODEL_SECONDS and not self._demands and not self._standing:

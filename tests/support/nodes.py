@@ -17,10 +17,10 @@ from pathlib import Path
 
 import pytest
 from aiohttp import web
+from support.provider import Provider
 
 from mobula.runtime.store import RunFolder
 from mobula.runtime.views.events import read_events
-from support.provider import Provider
 
 SWITCH = "10.77.0.1"
 # So that a silent node counts as dead after ten seconds, not a minute.
@@ -139,9 +139,6 @@ class Machine:
     def cut(self):
         """Packets vanish, and nobody is told."""
         self.network.ip(f"link set {self._port} nomaster")
-
-    def mend(self):
-        self.network.ip(f"link set {self._port} master lan")
 
     def kill(self):
         """When the first process of a namespace ends, the kernel kills all the others."""
