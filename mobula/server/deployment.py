@@ -18,8 +18,9 @@ NAME = "mobula"
 
 def _keep_on_loopback() -> None:
     """Every replica opens a gRPC port on all interfaces, for a transport that this application does not use."""
-    add_port = replica.add_port_to_grpc_server  # type: ignore[attr-defined]
-    replica.add_port_to_grpc_server = lambda server, _: add_port(server, "127.0.0.1:0")  # type: ignore[attr-defined]
+    module: Any = replica
+    add_port = module.add_port_to_grpc_server  # fail, and serve nothing, if Ray has renamed it
+    module.add_port_to_grpc_server = lambda server, _: add_port(server, "127.0.0.1:0")
 
 
 class Front:
@@ -46,12 +47,20 @@ def claim() -> None:
     names = list(serve.status().applications)
     if names and (names != [NAME] or _attended()):
         raise MobulaError(f"it serves {', '.join(names)} already, and mobula needs Ray Serve to itself.")
-    serve.shutdown()
+    withdraw()
+
+
+def withdraw() -> None:
+    """Serve's actors are detached, so on a cluster that goes on they would outlive the server."""
+    if set(serve.status().applications) - {NAME}:
+        serve.delete(NAME)
+    else:
+        serve.shutdown()  # type: ignore[no-untyped-call]
 
 
 def _attended() -> bool:
     try:
-        return bool(serve.get_app_handle(NAME).attended.remote().result(timeout_s=5))  # type: ignore[union-attr]
+        return bool(serve.get_app_handle(NAME).attended.remote().result(timeout_s=10))
     except (TimeoutError, ray.exceptions.RayError):
         return False
 

@@ -25,6 +25,7 @@ from mobula.server.narrowing import Bounds
 
 STOPPED = "The server stopped. The run goes on when it starts again."
 _SLOT_SECONDS = 1.0  # between tries to go on with a run while the server is full
+_RELEASE_SECONDS = 30.0  # for a run that has come to rest to be let go
 
 Opened = tuple[Session, Callable[[], Handle]]  # a run that is not live yet, and how to set it going
 
@@ -108,7 +109,8 @@ class Holder:
         """A client may see a run's last status a moment before the run is let go."""
         state = await in_thread(outline, folder)
         if (let_go := self._held.get(folder.id)) and status_of(state, state.latest, live=True)[0] != "running":
-            await let_go.wait()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(let_go.wait(), _RELEASE_SECONDS)
         if folder.live:
             raise Refusal(409, f"The run {folder.id} is live. Wait for it, or cancel it.")
         return state
@@ -154,7 +156,8 @@ class Holder:
                     if folder.live or (due := self._due(await in_thread(outline, folder))) is None:
                         return
                     if due <= time.time() and len(self._held) < self._max_runs and folder.id not in self._held:
-                        return await self._hold(folder, lambda: self._reopened(folder, {}))
+                        await self._hold(folder, lambda: self._reopened(folder, {}))
+                        return
                 await asyncio.sleep(max(due - time.time(), _SLOT_SECONDS))
         except MobulaError as error:
             self._setup.code.notify(f"The run {folder.id} cannot go on. {error}")

@@ -1,5 +1,6 @@
 """A keeper whose cluster also answers HTTP: `python -m mobula.server.keeper ORDERS HOST PORT FOLDER`."""
 
+import contextlib
 import os
 import shutil
 import sys
@@ -9,25 +10,22 @@ from mobula.actors import keeper
 
 def main() -> None:
     orders, host, port = (sys.argv.pop(1) for _ in range(3))
-    parent, deployed_on_shared_cluster = os.getppid(), False
+    parent, leaving = os.getppid(), contextlib.ExitStack()
 
-    def arrive(joined: bool) -> None:
-        nonlocal deployed_on_shared_cluster
-        from mobula.server import deployment
-
-        deployment.claim()
-        deployed_on_shared_cluster = joined
-        deployment.deploy(orders, host, int(port))
-
-    def leave() -> None:
-        if deployed_on_shared_cluster:  # Serve's actors are detached, so they would outlive this process
-            from ray import serve
-
-            serve.shutdown()
-        if os.getppid() != parent:  # it was killed, and could not clean up
+    @leaving.callback
+    def clear_up_after_killed_parent() -> None:
+        if os.getppid() != parent:
             shutil.rmtree(os.path.dirname(orders), ignore_errors=True)
 
-    keeper.main(arrive, leave)
+    def arrive(joined: bool) -> None:
+        from mobula.server import deployment  # which imports Ray, whose settings the keeper has made by now
+
+        if joined:
+            deployment.claim()
+            leaving.callback(deployment.withdraw)
+        deployment.deploy(orders, host, int(port))
+
+    keeper.main(arrive, leaving.close)
 
 
 if __name__ == "__main__":

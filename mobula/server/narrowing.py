@@ -54,7 +54,7 @@ class Bounds:
 
     def corrections(self, todos: list[spec.Todo], run: spec.Config) -> list[spec.Todo]:
         """Todos for a stored run, which the command line may have started with more than this server grants."""
-        as_request = NewRun(**asdict(run) | {"policy": PolicyChanges(**asdict(run.policy)), "limits": None})
+        as_request = replace(NewRun(**asdict(run)), policy=PolicyChanges(**asdict(run.policy)), limits=None)
         try:
             fits = not todos or replace(self._narrowed(as_request), limits=run.limits) == run
         except Refusal:

@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 import yaml
-
 from support.cli import MOBULA
 from support.scripts import wait_for
 
