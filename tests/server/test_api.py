@@ -15,6 +15,9 @@ from support.provider import Provider, call, error, hang
 from support.scripts import cast, member, steps, todo, wait_for
 from support.server import serving
 
+from mobula.runtime.store import RunFolder
+from mobula.server import streams
+
 KEY = "key-of-the-scripted-model"
 MAX_RUNS = 20
 IMPATIENT = "from mobula.policies import retry; retry.LONGEST_WAIT = 0.5"  # so that one second is a long rate limit
@@ -262,6 +265,34 @@ def test_twenty_runs_with_fifty_streams_lose_no_event_and_one_more_run_has_to_wa
         assert [first, *rest] == list(server.events(runs[n % MAX_RUNS]))
         assert sum(event["type"] == "todo.done" for event in rest) == 10
     assert {server.result(run_id)["status"] for run_id in runs} == {"completed"}
+
+
+def test_streams_are_limited_and_one_that_its_client_drops_makes_room(server, provider):
+    provider.script = lambda request: hang()
+    path = f"/runs/{server.start(run_id='watched', prompt='Wait.')}/events?after=1000"
+
+    def status():
+        with server.open("GET", path) as response:
+            return response.status
+
+    with contextlib.ExitStack() as held:
+        assert {held.enter_context(server.open("GET", path)).status for _ in range(256)} == {200}
+        assert status() == 429
+    wait_for(lambda: status() == 200)
+    assert server.post("/runs/watched/cancel").status == 200 and server.wait("watched")["status"] == "cancelled"
+
+
+def test_a_quiet_stream_is_kept_alive_until_its_run_is_let_go(monkeypatch):
+    monkeypatch.setattr(streams, "_KEEP_ALIVE_SECONDS", 0.01)
+    folder = RunFolder.fresh("quiet")
+
+    async def follow():
+        with folder.create():
+            stream = streams.Streams().follow(folder, 0)
+            first = await anext(stream)
+        return {first, *[chunk async for chunk in stream]}
+
+    assert asyncio.run(follow()) == {b": keep-alive\n\n"}
 
 
 def test_a_second_server_is_refused_the_port(server, tmp_path):

@@ -69,7 +69,7 @@ def test_runs_go_on_after_a_kill_and_after_an_interrupt(tmp_path, provider, home
     provider.script = lambda request: "ok"
     with cluster() as (head, address, variables):
         with serving(tmp_path, config, home=home, options=["--address", address], env=variables) as server:
-            assert server.until("cut", "completed")["usage"]["model_calls"] == 4 and asked("cut-first") == 1
+            assert server.until("cut", "completed")["usage"]["model_calls"] == 1 + asked("cut-second") == 4
             assert [server.result(run_id)["status"] for run_id in ("taken", "spent")] == ["paused", "paused"]
             assert (asked("taken-second"), asked("spent-second")) == (1, 0)
             (replica,) = titled(family(head.pid), "ray::ServeReplica")
