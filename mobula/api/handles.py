@@ -37,9 +37,13 @@ class Handle:
             raise
 
     def __await__(self) -> Generator[Any, None, Result]:
+        waiting = asyncio.wrap_future(background().submit(self._wait()))
         try:
-            return (yield from asyncio.wrap_future(background().submit(self._wait())))
-        except asyncio.CancelledError as interrupt:  # which is how a notebook interrupts a cell that awaits
+            while not waiting.done():  # ipykernel notices an interrupt only when its loop wakes
+                yield from asyncio.wait([waiting], timeout=0.25).__await__()
+            return waiting.result()
+        except asyncio.CancelledError as interrupt:
+            waiting.cancel()
             _explain(interrupt, self.run_id)
             raise
 
