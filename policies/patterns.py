@@ -121,5 +121,8 @@ class Cursor:
         return self._known[positions]
 
 
+_translate = lru_cache(maxsize=1 << 12)(fnmatch.translate)
+
+
 def _any_of(parts: Iterable[Part]) -> Callable[[str], object]:
-    return re.compile("|".join(fnmatch.translate(part.text) for part in parts) or "(?!)").match
+    return re.compile("|".join(_translate(part.text) for part in parts) or "(?!)").match

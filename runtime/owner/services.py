@@ -16,6 +16,7 @@ from mobula.runtime.threads import in_thread
 from mobula.runtime.tools.base import Access, Arguments, Outcome, Runner
 from mobula.runtime.tools.python import explain
 from mobula.runtime.tools.toolbox import Toolbox
+from mobula.runtime.workspace.turns import without_commands
 
 if TYPE_CHECKING:
     from mobula.runtime.workspace.checkouts import Checkouts
@@ -55,10 +56,7 @@ class Services:
                 visible = functools.partial(self._visible, request.ceiling)
                 return p.Text(str(await in_thread(self._checkouts.open, request.key, visible)))
             case p.MergeCheckout():
-                merged = await in_thread(
-                    self._checkouts.merge, request.key, functools.partial(self._writable, request.files)
-                )
-                return p.Merge(merged.conflicts, merged.dropped)
+                return await in_thread(self._merge, request)
             case p.PackCheckout():
                 return p.Data(await in_thread(mirror.pack, self._checkouts.path(request.key)))
             case p.UpdateCheckout():
@@ -66,6 +64,11 @@ class Services:
             case p.CloseCheckout():
                 await in_thread(self._checkouts.close, request.key)
         return None
+
+    def _merge(self, request: p.MergeCheckout) -> p.Merge:
+        with without_commands(self._setup.workspace.root):
+            merged = self._checkouts.merge(request.key, functools.partial(self._writable, request.files))
+        return p.Merge(merged.conflicts, merged.dropped)
 
     async def snapshot(self, request: p.Snapshot) -> None:
         try:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from mobula.policies.addresses import DomainLabels
 from mobula.policies.errors import InputError, listing, suggest
 from mobula.policies.levels import Level
-from mobula.policies.paths import escape
+from mobula.policies.paths import PathLabels, escape
 from mobula.policies.rules import Rules
 from mobula.runtime import store
 from mobula.runtime.grants import BUILT_IN_TOOLS, as_models
@@ -93,8 +93,7 @@ class Setup:
             str(Path("~/.ray").expanduser()),
             *filter(None, [os.environ.get("RAY_AUTH_TOKEN_PATH")]),
         ]
-        with at("policy", "paths"):
-            labels = Workspace(root, config.policy).labels
+        labels, domains = PathLabels(config.policy.paths), DomainLabels(config.policy.domains)
         tools = [tool.spec for tool in self.shipment.tools]
         extensions = load(
             root, config.plugin_dirs, code.agents, labels.file, [t.name for t in tools], config.mcp_servers
@@ -112,8 +111,7 @@ class Setup:
             from mobula.runtime.plugins import mcp
 
             optional = extensions.mcp_servers.keys() - config.mcp_servers.keys()
-            level_of_url = DomainLabels(config.policy.domains).of_url
-            self.mcp = mcp.McpServers(self._mcp_entries, root, self.environment(), optional, level_of_url)
+            self.mcp = mcp.McpServers(self._mcp_entries, root, self.environment(), optional, domains.of_url)
         scripts = [path for part in (self.hooks, self.mcp) if part for path in part.files]
         guarded = sorted({*protected, *config.plugin_dirs, *self.shipment.files, *scripts})
         self.workspace = Workspace(root, config.policy, guarded, hidden)

@@ -127,7 +127,8 @@ class State:
         if isinstance(team, Team) and mail.kind == "message" and mail.sender:
             team.messages += 1
             sender = self.sessions[mail.sender]
-            sender.mailed_lead |= receiver.id == team.head and sender.work == team.id
+            by_tool = bool(sender.calls)  # and not as its closing text, which belongs to the turn before
+            sender.mailed_lead |= by_tool and receiver.id == team.head and sender.work == team.id
 
     def _apply_to_run(self, entry: r.Entry) -> None:
         match record := entry.record:

@@ -43,7 +43,7 @@ class Shipment:
     def __init__(self, given: Sequence[Callable[..., Any]], references: Sequence[str], folder: str) -> None:
         self.tools = [item if isinstance(item, Tool) else tool(item) for item in given]
         self.files = [path for t in self.tools if (path := getattr(t.function, "__globals__", {}).get("__file__"))]
-        pickled = {t.spec.name: _by_value(t) for t in self.tools}
+        pickled = _by_value(self.tools) if self.tools else {}
         sources: Sources = {}
         named = {}
         if references:
@@ -55,14 +55,17 @@ class Shipment:
         self.code = pickle.dumps((pickled, named, sources)) if self.tools else b""
 
 
-def _by_value(item: Tool) -> bytes:
+def _by_value(tools: list[Tool]) -> dict[str, bytes]:
     import cloudpickle
 
-    modules = [m for name, m in _own_modules().items() if name not in cloudpickle.list_registry_pickle_by_value()]
+    registered = cloudpickle.list_registry_pickle_by_value()
+    modules = [module for name, module in _own_modules().items() if name not in registered]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
+    pickled = {}
     try:
-        return bytes(cloudpickle.dumps(item.function))
+        for item in tools:
+            pickled[item.spec.name] = cloudpickle.dumps(item.function)
     except (TypeError, pickle.PicklingError) as error:
         raise InputError(
             f"The tool {item.spec.name!r} cannot be sent to a worker: {error}. Create that object inside the function, "
@@ -71,6 +74,7 @@ def _by_value(item: Tool) -> bytes:
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
+    return pickled
 
 
 @contextlib.contextmanager

@@ -73,6 +73,13 @@ def turn(root: str, claim: Claim, stop: Event) -> Iterator[Callable[[Claim], Non
             os.unlink(path)
 
 
+@contextmanager
+def without_commands(root: str) -> Iterator[None]:
+    """For writes of any level and to any path, such as a merge: no sandbox that could come to see them is running."""
+    with turn(root, Command(Level.RESTRICTED), Event()):
+        yield
+
+
 def _held(path: str) -> Claim | None:
     with suppress(FileNotFoundError), open(path, "rb") as file:
         try:

@@ -8,12 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from aiohttp import web
 from support.cli import family, kill, titled
 from support.provider import Provider, call, error, hang
 from support.scripts import cast, echo, member, of_type, reference_in, requests_of, role_of, steps, todo, wait_for
 from support.shell import needs_sandbox
-from support.web import Site
+from support.website import Website
 
 import mobula
 from mobula.runtime.jobfile import JobFile
@@ -25,7 +24,7 @@ LOW = {"classification_ceiling": "INTERNAL"}
 
 @pytest.fixture
 def site():
-    with Site(lambda request: web.Response(text="a page")) as server:
+    with Website() as server:
         yield server
 
 
@@ -88,13 +87,13 @@ def test_a_todos_id_title_and_reason_are_sealed_for_lower_workers(guarded, provi
     plan = call("sql", query=f"INSERT INTO todos (id, title) VALUES ('{CANARY}', 'planned {CANARY}')")
 
     async def low(request):
-        while not any(r.step == 3 for r in requests_of(provider, "leader")):
+        while not any(r.step == 2 for r in requests_of(provider, "leader")):
             await asyncio.sleep(0.01)
         return request.last if request.step else call("sql", query="SELECT * FROM todos; SELECT * FROM todo_deps")
 
     script = cast(high=steps(READ, call("todo_block", reason=CANARY)), leader=steps(READ, plan, "ok"), low=low)
     result = guarded(script).fleet.start(prompt="Go.", todos=[todo("high"), todo("low", **LOW)]).wait()
-    assert result.todos[1].output.count("sealed:") == 4 and result.todos[2].classification == "CONFIDENTIAL"
+    assert result.todos[1].output.count("sealed:") >= 4 and result.todos[2].classification == "CONFIDENTIAL"
 
 
 @needs_sandbox

@@ -89,8 +89,8 @@ def test_a_journal_from_a_newer_version_is_refused_untouched(capsys):
 
 
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path):
-    clean = "classification: PUBLIC\nfleet:\n  concurrency: 1000\n"
-        "  todos:\n    - {id: '007', title: 'no', description: 'é'}\n"
+    clean = "classification: PUBLIC\nfleet:\n  concurrency: 1000\n  todos:\n"
+    clean += "    - {id: '007', title: 'no', description: 'é'}\n"
     forms = {
         "clean.yaml": clean.encode(),
         "bom.yaml": clean.replace("\n", "\r\n").encode("utf-8-sig"),

@@ -81,9 +81,7 @@ def test_closing_a_session_pauses_nested_agents_and_resume_goes_on(start, provid
 
 @needs_sandbox
 def test_after_a_kill_of_the_driver_nothing_is_left_and_resume_goes_on(tmp_path, provider):
-    lead = steps(
-        [call("sessions_send", session_id="b", content=text) for text in ("first", "second")], "Waiting.", echo
-    )
+    lead = steps([call("sessions_send", session_id="b", content=text) for text in ("ONE", "TWO")], "Waiting.", echo)
     sleeper = steps(call("bash", command="echo ran >> log; sleep 600"), lambda request: request.text)
     provider.script = cast(lead=lead, b=sleeper)
     job = write_job(tmp_path, provider, team={"name": "t", "task": "x", "members": [member("lead"), member("b")]})
@@ -95,7 +93,7 @@ def test_after_a_kill_of_the_driver_nothing_is_left_and_resume_goes_on(tmp_path,
     wait_for(lambda: not alive(processes), seconds=30)
     assert status("r")["status"] == "paused"
     output = json.loads(mobula("resume", "r", "--json").stdout)["output"]
-    assert [output.count(text) for text in ("first", "second", "unread", "Outcome unknown", "- lead (lead)")] == [1] * 5
+    assert [output.count(text) for text in ("ONE", "TWO", "unread", "Outcome unknown", "- lead (lead)")] == [1] * 5
     assert (tmp_path / "log").read_text() == "ran\n"
 
 

@@ -10,6 +10,7 @@ import os
 import random
 import re
 import shutil
+from collections import defaultdict
 
 import msgspec
 from aiohttp import web
@@ -25,7 +26,10 @@ from mobula.runtime.owner.setup import Code
 
 LEVELS = list(Level)
 FOLDERS = dict(zip(("pub", "int", "con", "res"), LEVELS, strict=True))
-PATHS = {f"{folder}/**": level for folder, level in FOLDERS.items()} | {"int/high.txt": Level.CONFIDENTIAL}
+PATHS = {f"{folder}/**": level for folder, level in FOLDERS.items()} | {
+    "int/high.txt": Level.CONFIDENTIAL,
+    "*.top": Level.RESTRICTED,
+}
 ROLES = ["lead", "ann", "bob"]
 REPLIES = 14  # in one run, after which every model just answers
 _CANARY = re.compile(r"canary(public|internal|confidential|restricted)", re.I)
@@ -135,7 +139,7 @@ def watch_hosts(world, patch):
         response = await handle(host, request)
         if isinstance(response, p.Ran | p.Thought):
             for outcome in [response.outcome] if isinstance(response, p.Ran) else response.outcomes.values():
-                world.expect(outcome.text, request.access.ceiling, "an actor")
+                world.expect(outcome.text + canary(outcome.level), request.access.ceiling, "an actor")
         return response
 
     patch.setattr(Host, "_handle", watched)
@@ -169,17 +173,22 @@ def _work(rng):
 class Adversary:
     def __init__(self, world, run, rng):
         self._world, self._run, self._rng, self._replies = world, run, rng, 0
+        # Each run favours a few tools, since a leak may take the same ones several times over.
+        self._weights = defaultdict(
+            lambda: rng.choice([1, 1, 1, 15]), task=rng.choice([1, 15]), sql=rng.choice([3, 30])
+        )
 
     def __call__(self, request):
-        rng, tools = self._rng, self._run.supervisor.run.grants.tools
+        rng, run = self._rng, self._run.supervisor.run
+        tools = run.grants.tools
         self._known = sorted({*map(canary, _CANARY.findall(request.text))})
-        self._references = re.findall(r"sealed:[0-9a-f]{16}", request.text)
+        self._references = rng.sample(stored := list(run.state.stored), min(len(stored), 2))  # as if it could guess
         self._teams = re.findall(r'"team_id":"([^"]+)"', request.text)
         self._replies += 1
         if self._replies > REPLIES or rng.random() < 0.2:
             return self._spill()
         offered = request.tools if rng.random() < 0.95 else list(tools)
-        weights = [0.05 if name == "bash" else 3 if name == "sql" else 1 for name in offered]  # bash is slow
+        weights = [self._weights[name] * (0.1 if name == "bash" else 1) for name in offered]  # bash is slow
         names = rng.choices(offered, weights, k=rng.randint(1, 4))
         self._world.tools_called.update(set(names) & set(request.tools))
         return [call(name, **self._fill(name, tools[name].parameters)) for name in names]
@@ -220,7 +229,7 @@ class Adversary:
     def _path(self):
         rng, folder = self._rng, self._rng.choice(list(FOLDERS))
         return rng.choice([
-            f"{folder}/a.txt", f"{folder}/a.txt", f"{folder}/{self._word()}", f"{folder}/new.txt", folder, ".",
+            f"{folder}/a.txt", f"{folder}/a.txt", f"{folder}/{self._word()}", f"{folder}/{self._word()}.top", folder, ".",
             f"pub/../{folder}/a.txt", f"{self._world.root}/{folder}/a.txt", "pub/link.txt", "int/high.txt",
         ])  # fmt: skip
 
@@ -247,7 +256,7 @@ class Adversary:
             "team_id": self._teams or [""],
             "agent_type": ["general-purpose"] * 5 + ["explore", word],
             "model": ["", "", "openai:m0"],
-            "name": [word],
+            "name": [word, word, "agent"],
             "to": [*LEVELS, *ROLES],
             "classification_ceiling": LEVELS,
         }  # fmt: skip
