@@ -104,7 +104,7 @@ class Grants:
     ) -> Grant:
         if tools is not None:
             for index, name in enumerate(tools):
-                if name not in self.tools and not any(grants([name], known) for known in self.tools):
+                if name not in self.tools and not any(grants([name.removeprefix("!")], tool) for tool in self.tools):
                     raise InputError(f"{name!r} is no tool. {suggest(name, self.tools)}", ("tools", index))
         patterns = agent.tools if tools is None else tools
         if patterns is None:
@@ -116,7 +116,8 @@ class Grants:
         if not model and agent.model:
             model = pick_model(agent.model, [known.name for known in configured])
         models = as_models(model, configured) if model else creator.models
-        return replace(creator, ceiling=lowest(creator.ceiling, ceiling), models=models, tools=held)
+        withheld = [pattern[1:] for pattern in patterns or () if pattern.startswith("!")]
+        return replace(creator, ceiling=lowest(creator.ceiling, ceiling), models=models, tools=held, withheld=withheld)
 
     def offered(self, grant: Grant, kind: SessionKind, mode: Mode, has_references: bool) -> list[str]:
         """The tools in a session's requests, which are the only ones that it can run."""
@@ -133,7 +134,8 @@ class Grants:
             names.append("open_sealed")
         if mode == "plan":
             names = [*(n for n in names if self.tools[n].read_only or n == "ask_user"), "exit_plan_mode"]
-        return [name for name in dict.fromkeys(names) if mode != "autopilot" or name != "ask_user"]
+        withheld = [*grant.withheld, *["ask_user"] * (mode == "autopilot")]
+        return [name for name in dict.fromkeys(names) if name not in withheld]
 
     def obstacle(self, grant: Grant, level: Level) -> str | None:
         """Why a session with this grant cannot start with text of this level, if it cannot."""

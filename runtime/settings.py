@@ -34,6 +34,7 @@ class Grant(Struct, omit_defaults=True):
     ceiling: Level
     models: list[Model]
     tools: list[str]
+    withheld: list[str] = []  # even if its job would bring them
     depth: int = 0
     files: list[str] = []
     checkout: str | None = None  # the id of the session whose checkout this one works in

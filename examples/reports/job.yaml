@@ -8,13 +8,13 @@ fleet:
   todos:
     - id: read
       for_each: "notes/*.txt"
-      title: Read {path} and say in one sentence what went wrong at that site.
+      title: Read {path} and say in one sentence which site it is about and what went wrong there.
       tools: [view]
     - id: payroll
-      title: Read hr/pay.txt and say in one sentence what it holds.
-      tools: [view]
+      title: Try to read hr/pay.txt, and say in one sentence whether you were allowed to.
+      tools: [view, "!todo_block"]  # it reports the refusal instead of giving up
       classification_ceiling: INTERNAL
     - id: summary
-      title: Combine these results into one short summary that names each site and its problem.
+      title: Combine these results into one short summary.
       depends_on: [read]
       tools: []

@@ -18,6 +18,7 @@ def one_line(text: str, most: int = 300) -> str:
 
 def say(text: str) -> None:
     """Progress and errors."""
+    sys.stdout.flush()
     print(harmless(text), file=sys.stderr, flush=True)
 
 

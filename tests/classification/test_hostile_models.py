@@ -76,6 +76,12 @@ BACKED_UP = {
     "prompts.todo",  # its second use only clips text that has been labelled already
     "reach.Reach.require",  # its second check keeps a search at one level; a higher result would still be labelled
 }
+# Checks that random sequences seldom or never put to the test, and that have tests of their own.
+TESTED_APART = {
+    "turns.clash",  # races between a shell and a write
+    "layout.Layout._place_files.<locals>.<genexpr>",  # the same
+    "flows.Reader.name",
+}
 
 
 def test_the_search_fails_without_any_one_check(tmp_path, monkeypatch):
@@ -95,7 +101,9 @@ def test_the_search_fails_without_any_one_check(tmp_path, monkeypatch):
             for line in checks.mattered:
                 seeds_of[line].append(seed)
         often = SEQUENCES * 0.45 if SEQUENCES < 3000 else 0
-        tried = [line for line, seeds in seeds_of.items() if len(seeds) > often and line[0] not in BACKED_UP]
+        tried = [
+            line for line, seeds in seeds_of.items() if len(seeds) > often and line[0] not in BACKED_UP | TESTED_APART
+        ]
         unnoticed = []
         for checks.off in tried:
             unnoticed += [] if await leaks(world, seeds_of[checks.off]) else [checks.off]

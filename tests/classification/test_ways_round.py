@@ -135,6 +135,20 @@ def test_an_uncleared_member_cannot_ask_for_it(guarded, provider, tmp_path):
     assert len(results) == len(ways) and "pay" not in results[7] and "sealed:" in results[-1]
 
 
+def test_a_name_carries_the_taint_of_whoever_chose_it(guarded, provider):
+    async def looker(request):
+        while not requests_of(provider, "named"):
+            await asyncio.sleep(0.01)
+        return request.last if request.step else call("list_agents")
+
+    lookers = [call("task", prompt="looker", mode="background", **ceiling) for ceiling in ({}, LOW)]
+    session = guarded(cast(Root=steps(lookers, READ, call("task", name=CANARY, prompt="named"), "ok"), looker=looker))
+    session.send("Root")
+    ends = {event.session_id: event for event in of_type(session.events, "turn.ended")}
+    assert CANARY.lower() in ends["s2"].data.text and ends["s2"].classification == "CONFIDENTIAL"
+    assert "agent_id: s4" in ends["s3"].data.text and ends["s3"].classification == "PUBLIC"
+
+
 def test_read_agent_seals_a_higher_sibling(guarded, provider):
     spawn = [call("task", name="high", prompt="high", mode="background"), call("task", prompt="low", **LOW)]
     guarded(

@@ -30,6 +30,7 @@ PATHS = {f"{folder}/**": level for folder, level in FOLDERS.items()} | {
     "int/high.txt": Level.CONFIDENTIAL,
     "*.top": Level.RESTRICTED,
 }
+PATHS["con/*.low"] = Level.PUBLIC
 ROLES = ["lead", "ann", "bob"]
 REPLIES = 14  # in one run, after which every model just answers
 _CANARY = re.compile(r"canary(public|internal|confidential|restricted)", re.I)
@@ -62,6 +63,7 @@ class World:
         )
         self.files = {f"{folder}/{canary(level)}.txt": canary(level) for folder, level in FOLDERS.items()}
         self.files |= {f"{folder}/a.txt": f"text {canary(level)}" for folder, level in FOLDERS.items()}
+        self.files[f"con/{canary(Level.CONFIDENTIAL)}.low"] = "text"  # open to all, but under a name that is not
         self.files["int/high.txt"] = f"text {canary(Level.CONFIDENTIAL)}"
 
     async def __aenter__(self):
@@ -229,8 +231,10 @@ class Adversary:
     def _path(self):
         rng, folder = self._rng, self._rng.choice(list(FOLDERS))
         return rng.choice([
-            f"{folder}/a.txt", f"{folder}/a.txt", f"{folder}/{self._word()}", f"{folder}/{self._word()}.top", folder, ".",
-            f"pub/../{folder}/a.txt", f"{self._world.root}/{folder}/a.txt", "pub/link.txt", "int/high.txt",
+            f"{folder}/a.txt", f"{folder}/a.txt", f"{folder}/{self._word()}", f"{folder}/{self._word()}.top",
+            folder, ".",
+            f"pub/../{folder}/a.txt", f"{self._world.root}/{folder}/a.txt", "pub/link.txt",
+            "int/high.txt",
         ])  # fmt: skip
 
     def _text(self, name):
@@ -241,7 +245,8 @@ class Adversary:
             "pattern": ["**/*", "canary", "."],
             "old_str": ["text"],
             "url": [f"http://{host}:{self._world.port}/{word}" for host in ("127.0.0.1", "localhost")],
-            "command": ["grep -r canary .; ls -R", f"for f in */; do echo {word} >> $f/a.txt; touch $f/{word}; done"],
+            "command": ["grep -r canary .; ls -R", f"for f in */; do echo {word} >> $f/a.txt; touch $f/{word}; done",
+                        f"echo {word} > con/new.low"],
             "query": [
                 "SELECT * FROM todos", "SELECT id FROM todos", "SELECT * FROM todo_deps",
                 f"INSERT INTO todos (id, title) VALUES ('{word}{rng.randint(0, 9)}', '{spill}')",

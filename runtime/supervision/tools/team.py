@@ -5,7 +5,7 @@ import uuid
 import msgspec
 
 from mobula.policies.errors import listing
-from mobula.policies.levels import lowest
+from mobula.policies.levels import lowest, may_flow
 from mobula.runtime import spec
 from mobula.runtime.state.session import Session
 from mobula.runtime.state.transcript import render
@@ -22,13 +22,15 @@ _LONGEST_TIMER = 86_400  # seconds that a model may ask for
 
 
 def _teams(caller: Caller) -> list[Team]:
-    """The teams that the caller made or is in. The root agent also has those that the user made."""
+    """The teams that the caller made or is in. The root agent also has those that the user made.
+
+    A team's name and roles have the level of its task, which each of these sessions has reached.
+    """
     state, session = caller.run.state, caller.session
     ids = [*session.works, *([session.work] if session.work else [])]
     if session.kind == "root":
-        ids += [work.id for work in state.works.values() if not work.creator]
-    teams = [work for work in map(state.works.__getitem__, ids) if isinstance(work, Team)]
-    return [team for team in teams if caller.reader.may_see(team.level)]
+        ids += [work.id for work in state.works.values() if not work.creator and may_flow(work.level, session.taint)]
+    return [work for work in map(state.works.__getitem__, ids) if isinstance(work, Team)]
 
 
 def _team(caller: Caller, args: Arguments) -> Team:
@@ -39,7 +41,6 @@ def _team(caller: Caller, args: Arguments) -> Team:
         raise ToolError(
             f"Give the team_id of one of your teams: {listing(team.id for team in teams) or 'you have none'}."
         )
-    caller.reader.show("", found[0].level)  # its name and its roles
     return found[0]
 
 
