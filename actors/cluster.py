@@ -46,6 +46,7 @@ class Keeper:
         job: Job | None = None,
     ) -> None:
         self._address, self._folder = address, socket_folder()
+        self.was_ready = False
         self.socket = os.path.join(self._folder, "pool")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         options = [*(["--address", address] if address else []), *(["--stay"] if stay else [])]
@@ -79,6 +80,7 @@ class Keeper:
             what = f"The Ray cluster at {self._address} cannot be joined" if self._address else "Ray did not start"
             raise MobulaError(f"{what}: {why}") from None
         link.close()
+        self.was_ready = True
         return self.socket
 
     async def stop(self) -> None:
@@ -122,6 +124,9 @@ class Clusters:
         return await self._pool(context.gcs_address, environment, {"runtime_env": dict(context.runtime_env)})
 
     async def _pool(self, address: str | None, environment: dict[str, str], job: Job | None = None) -> str:
+        if (keeper := self._keepers.get(address)) and keeper.was_ready:
+            with contextlib.suppress(MobulaError):  # it has lost its cluster, and another may find one
+                return await keeper.ready()
         old = keeper = self._keepers.get(address)
         if not keeper or not keeper.alive:
             keeper = self._keepers[address] = Keeper(address, environment, self._program, job=job)

@@ -180,11 +180,14 @@ class Pool:
             raise MobulaError(f"The process of local:{request.model} died. It may have run out of memory.") from None
 
     async def tend(self) -> None:
-        """Follow the cluster's nodes, ask for more, and end spare actors. It raises once the cluster is lost."""
+        """Follow the cluster's nodes, ask for more, and end spare actors. It returns once the cluster is lost."""
         while True:
             self._warm(self._standing)
             await asyncio.sleep(_TEND_SECONDS)
-            await in_thread(self._placement.refresh)
+            try:
+                await in_thread(self._placement.refresh)
+            except (RayError, MobulaError):
+                return
             if self._growth:
                 self._growth.ask(sum(map(Counter, self._demands.values()), Counter()), +self._homeless)
             now, kept = time.monotonic(), _AUTOSCALED_SPARE_SECONDS if self._placement.autoscaled else _SPARE_SECONDS

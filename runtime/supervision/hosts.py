@@ -128,6 +128,8 @@ class Hosts:
     async def _hold(self, host: Host) -> None:
         try:
             await self._run.pool.call(p.Lease(host.kind, self._run.address, host.name, host.ceiling))
+        except LinkClosed:  # the whole cluster is gone, which stops the run and is no fault of these sessions
+            pass
         except InputError as error:
             self._refuse(host, str(error))
         except MobulaError as error:
