@@ -17,6 +17,12 @@ MAX_NESTING = 64
 MAX_VALUES = 5_000_000  # counting each use of an alias
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_FIXES = {
+    b"\t": "Indent with spaces, not tabs.",
+    "\N{NO-BREAK SPACE}".encode(): "Replace the no-break spaces near it with ordinary ones.",
+    b"```": "Remove the Markdown fence.",
+    b"": "Check the indentation, and quote text that holds ': '.",
+}
 
 
 class JobFile:
@@ -88,8 +94,8 @@ class _Yaml:
             documents = [self._node(event, ()) for event in self._events if isinstance(event, yaml.NodeEvent)]
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            tabs = b"\t" in b"".join(data.splitlines()[line - 1 : line])
-            fix = "Indent with spaces, not tabs." if tabs else "Check the indentation, and quote text that holds ': '."
+            near = b"".join(data.splitlines()[max(line - 2, 0) : line])
+            fix = next(fix for sign, fix in _FIXES.items() if sign in near)
             raise _AtLine(f"this is not valid YAML: {error.problem}. {fix}", line) from None
         except yaml.YAMLError:
             raise InputError("the file is not UTF-8 text. Save it as UTF-8.") from None

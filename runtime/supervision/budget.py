@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from mobula.runtime import records as r
 from mobula.runtime.history import Tokens
 from mobula.runtime.spec import Model
 from mobula.runtime.state.session import Session
+from mobula.runtime.threads import in_thread
 
 if TYPE_CHECKING:
     from mobula.runtime.supervision.run import Run
@@ -21,11 +23,15 @@ class Budget:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._held: list[Reservation] = []
+        self._looked_up: set[Model] = set()
         self._undercount = 0  # the most by which a server's count of a prompt has passed our estimate
 
     async def reserve(self, model: Model, prompt_tokens: int) -> Reservation | None:
         """Wait until a call fits, or pause the run if it never will. Record the request before the next await."""
         run, limits = self._run, self._run.limits
+        if model not in self._looked_up:
+            self._looked_up.add(model)
+            run.spawn(self._look_up_price(model))
         while True:
             await run.pausing.gate()
             if limits.max_model_calls is not None and run.state.usage.model_calls >= limits.max_model_calls:
@@ -42,6 +48,11 @@ class Budget:
                 await self._spent(fit)
             held = len(self._held)
             await run.until("budget", lambda: len(self._held) != held)  # noqa: B023
+
+    async def _look_up_price(self, model: Model) -> None:
+        """While the first call is on its way, since the published prices are slow to load."""
+        await asyncio.sleep(0.01)
+        await in_thread(self._run.grants.price, model)
 
     def release(self, reservation: Reservation | None) -> None:
         if reservation:

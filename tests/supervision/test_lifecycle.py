@@ -65,7 +65,7 @@ async def test_a_lead_is_not_idle_while_a_member_works_and_idling_out_completes_
 async def test_the_lead_is_warned_at_the_lifetime_and_the_team_ends_after_the_grace(tmp_path):
     async def busy(request):
         await asyncio.sleep(7)
-        return [f"So far {request.step}.", call("glob", pattern=str(request.step))]
+        return [f"So far {request.step}.", call("open_sealed", ref=str(request.step))]
 
     async with Simulation(tmp_path, busy) as run:
         result = await run.run(team=team(max_lifetime_seconds=100, grace_seconds=20))

@@ -133,6 +133,7 @@ class Provider:
         self.script, self.port = script, port
         self.requests = []
         self.usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
+        self.extra = {}  # further fields of each reply
         self._failures = []
         self._calls = 0
 
@@ -178,7 +179,7 @@ class Provider:
             return _refusal(Error(400, f"The script raised {failure!r}"))
 
     def _stream(self, request, text, calls):
-        deltas = [{"role": "assistant", "content": text}]
+        deltas = [{"role": "assistant", "content": text, **self.extra}]
         for index, made in enumerate(calls):
             self._calls += 1
             function = {"name": made.name, "arguments": json.dumps(made.arguments)}

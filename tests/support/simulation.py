@@ -37,7 +37,7 @@ class _Leaping(selectors.DefaultSelector):
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
-    """Time leaps to the next timer whenever nothing is ready, so an hour costs nothing. Threads run in line."""
+    """Time leaps to the next timer whenever nothing is ready, so an hour costs nothing. It waits for no thread."""
 
     def __init__(self):
         self._leaping = _Leaping()
@@ -45,14 +45,6 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def time(self):
         return self._leaping.now
-
-    def run_in_executor(self, executor, function, *args):
-        future = self.create_future()
-        try:
-            future.set_result(function(*args))
-        except Exception as error:
-            future.set_exception(error)
-        return future
 
 
 def simulate(test):
