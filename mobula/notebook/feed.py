@@ -59,7 +59,7 @@ class Feed:
                 sent = entries[-1].seq
             if told != (told := (state.seq, live)):
                 result = msgspec.structs.replace(result_of(state, state.works[work], folder.id, live), todos=[])
-                self._send({"work": work, "result": msgspec.to_builtins(result), "trouble": None})
+                self._send({"work": work, "result": msgspec.to_builtins(result)})
             if self not in _followed:
                 if state.works[work].status != "completed":
                     self._send({"trouble": _STALE})

@@ -80,12 +80,15 @@ function descends(session, ancestor) {
   return Boolean(session.creator) && (session.creator === ancestor || descends(session.creator, ancestor));
 }
 
+/** Of two spans that are still open, the younger is taken to end later. */
+const endsLater = (a, b) => ((a.end ?? Infinity) - (b.end ?? Infinity) || a.start - b.start) >= 0;
+
 /** The chain of spans, each of which waited for the one before, that leads to the latest step of these sessions. */
 export function criticalPath(sessions, from, to) {
   let last = null;
   for (const session of sessions) {
     const span = session.spans.findLast(({ start }) => from <= start && start <= to);
-    if (span && (!last || (span.end ?? Infinity) > (last.end ?? Infinity))) last = span;
+    if (span && (!last || endsLater(span, last))) last = span;
   }
   const path = new Set();
   for (let span = last; span && span.start >= from; span = span.after) path.add(span);

@@ -99,9 +99,12 @@ function layersOf(todos) {
   return layers;
 }
 
+/** An edge stays level as it passes other layers, and bends in the gap before its end. */
 function curve(from, to) {
   const [x1, y1] = [from.offsetLeft + from.offsetWidth, from.offsetTop + from.offsetHeight / 2];
   const [x2, y2] = [to.offsetLeft, to.offsetTop + to.offsetHeight / 2];
-  const middle = (x1 + x2) / 2;
-  return `M${x1} ${y1}C${middle} ${y1} ${middle} ${y2} ${x2} ${y2}`;
+  const before = to.parentElement.previousElementSibling;
+  const bend = before.offsetLeft + before.offsetWidth;
+  const middle = (bend + x2) / 2;
+  return `M${x1} ${y1}H${bend}C${middle} ${y1} ${middle} ${y2} ${x2} ${y2}`;
 }

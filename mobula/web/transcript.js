@@ -16,7 +16,9 @@ export function transcript(view) {
 
   const start = onChange((shown, session) => {
     append = appender(fill(entries), (event) => entry(run, session, event));
-    if (shown && !session) entries.append(waiting(run, shown));
+    if (session) append(session.entries);
+    else if (shown) entries.append(waiting(run, shown));
+    scroller.scrollTop = session?.busy ? scroller.scrollHeight : 0;
     if (view.selected) element.scrollIntoView({ block: "nearest" });
   });
   const describe = onChange((name, status, level, facts) => {
@@ -76,8 +78,9 @@ function entry(run, session, { type, data, classification, clock }) {
     case "text.declassified":
       return block("result", `declassified to ${data.to}`, text(run, data.text));
     case "taint.raised": {
-      const cause = data.cause.replace(/^mail from (s\d+)$/, (_, id) => `mail from ${run.sessions.get(id).name}`);
-      return note("ok", "Raised to ", levelBadge(classification), ` by ${cause}`);
+      const sender = run.sessions.get(data.cause.replace("mail from ", ""));
+      const cause = sender ? `mail from ${sender.name}` : data.cause.split(" {")[0]; // a call's arguments are above
+      return note("ok", "Taint raised to ", levelBadge(classification), ` by ${cause}`);
     }
     case "model.failed":
       return note("bad", `The model call failed: ${data.fault.message}`);

@@ -4,7 +4,11 @@ import { fill, h, onChange } from "./dom.js";
 import { Run } from "./run.js";
 import { mount } from "./view.js";
 
-const PATIENCE_MS = 1000; // for the events that the kernel sends unasked, which a reloaded page has missed
+const UNASKED_MS = 1000; // for the events that the kernel sends unasked, which a reloaded page has missed
+const ANSWER_MS = 3000;
+const BUSY =
+  "The kernel has not answered yet. If a cell is waiting for this run, interrupt it: that stops only the wait, " +
+  "and lets your request through.";
 
 export function widget(css) {
   const run = new Run();
@@ -20,7 +24,7 @@ export function widget(css) {
       else if (events) run.add(events);
       else run.set(fields);
     });
-    const timer = setTimeout(() => run.seq || catchUp(0), PATIENCE_MS);
+    const timer = setTimeout(() => run.seq || catchUp(0), UNASKED_MS);
     return () => clearTimeout(timer);
   }
 
@@ -28,8 +32,11 @@ export function widget(css) {
     const act = (name, body, work) =>
       new Promise((resolve, reject) => {
         const id = String(Math.random());
+        const timer = setTimeout(() => run.set({ trouble: BUSY }), ANSWER_MS);
         waiting.set(id, (error, value) => {
           waiting.delete(id);
+          clearTimeout(timer);
+          if (run.trouble === BUSY) run.set({ trouble: null });
           return error ? reject(new Error(error)) : resolve(value);
         });
         model.send({ id, name, body, work });

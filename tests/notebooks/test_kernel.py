@@ -116,10 +116,11 @@ def test_the_widget_follows_a_fleet_while_a_cell_waits(kernel, model, show):
     waiting = kernel.begin("fleet.wait()")
     shown.until('[aria-label="a, done"]')
     assert MARKUP in part(shown.page, "Transcript").inner_text() and not shown.page.locator("img, a").count()
-    kernel.manager.interrupt_kernel()
-    kernel.finish(waiting)
     press(shown.page, "Cancel")
     press(shown.page, "Yes, cancel it")
+    shown.until("text=The kernel has not answered")
+    kernel.manager.interrupt_kernel()
+    kernel.finish(waiting)
     shown.until('.name [data-status="cancelled"]')
 
 
