@@ -12,6 +12,7 @@ import secrets
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import threading
 from collections.abc import Callable
@@ -94,6 +95,16 @@ async def serve(folder: str, stay: bool, own: bool) -> None:
     server = await listen(os.path.join(folder, "pool"), pool.accept)  # uvloop closes one that nobody holds
     await asyncio.wait([tending, asyncio.create_task(pool.finished.wait())], return_when=asyncio.FIRST_COMPLETED)
     server.close()
+    if tending.done():
+        tending.result()
+
+
+def tether(folder: str) -> None:
+    """If this process is killed, so is its own process group, in which Ray's agents would otherwise linger."""
+    if os.getpgrp() == os.getpid():
+        watched, _ = os.pipe()  # the other end closes only when this process dies
+        subprocess.Popen(["/bin/sh", "-c", 'read _; rm -rf "$0"; kill -9 0', folder], stdin=watched)
+        os.close(watched)
 
 
 def end(folder: str) -> NoReturn:
@@ -115,6 +126,7 @@ def main(arrive: Callable[[bool], None] = lambda joined: None, leave: Callable[[
     parser.add_argument("--stay", action="store_true", help="keep actors warm, and end only when told to")
     args = parser.parse_args()
     os.environ.update(_ANY_CLUSTER)
+    tether(args.folder)
 
     def finish(*_: object) -> None:
         try:

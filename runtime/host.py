@@ -140,6 +140,7 @@ def _take_on_environment(equip: p.Equip) -> None:
         rays = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
         os.environ.clear()
         os.environ.update(equip.environment | rays)
+    os.environ.pop("RAY_AUTH_TOKEN", None)  # Ray has read it by now
     if equip.cwd and os.path.isdir(equip.cwd):
         os.chdir(equip.cwd)
     inside = os.path.join(equip.workspace, "")

@@ -1,9 +1,9 @@
 # A lead asks two researchers, who each read their own notes, and then gives one answer.
 team:
-  name: battery research
+  name: van research
   task: >-
-    Ask costs what each battery costs, and ask safety which battery is safer.
-    When both have answered, recommend one battery.
+    Ask costs what each van costs, and ask safety which van is safer.
+    When both have answered, recommend one van.
   members:
     - role: lead
       is_lead: true

@@ -22,7 +22,7 @@ from mobula.runtime.jobfile import JobFile
 from mobula.runtime.owner.setup import Code, Setup, anchored
 from mobula.runtime.parsing import parse
 from mobula.runtime.store import RunFolder
-from mobula.runtime.views.result import read_result
+from mobula.runtime.views.result import Result, read_result
 
 
 def run(args: Namespace) -> int:
@@ -105,6 +105,7 @@ def _follow(args: Namespace, session: Session, progress: Progress, start: Callab
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup still works
             signal.signal(number, signal.default_int_handler)
     interrupted = False
+    result: Result
     try:
         with progress.showing(session), session:
             result = start().wait()

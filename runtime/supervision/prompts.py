@@ -125,8 +125,8 @@ def _roster(run: Run, session: Session, team: Team) -> str:
         if member is not session
     ]
     return "\n".join([
-        f"You are {session.name} in the team {team.spec.name}, with the ceiling {session.grant.ceiling}.",
-        own.description,
+        f"You are {session.name} in the team {team.spec.name}, with the ceiling {session.grant.ceiling}. "
+        f"{own.description}",
         f"The team's goal: {team.spec.task}",
         *(["Your teammates:", *others] if others else []),
         _LEAD if own.is_lead else _MEMBER,

@@ -55,9 +55,9 @@ class Toolbox:
             except Exception as error:
                 raise ToolError(f"{tool} cannot be loaded in its worker: {error!r}", spec.level) from None
         elif spec.kind == "web":
-            from mobula.runtime.tools import web
+            from mobula.runtime.tools.web import runners
 
-            self._runners |= web.runners(self.equip.policy)
+            self._runners |= runners(self.equip.policy)
         else:
             self._runners |= importlib.import_module(f"mobula.runtime.tools.{_MODULES[tool]}").runners(self.workspace)
         return self._runners[tool]

@@ -172,5 +172,6 @@ def test_api_keys_reach_no_journal_tool_or_model(start, provider, home, monkeypa
     output = session.send("Go").output
     session.close()
     assert provider.requests[0].headers["Authorization"] == f"Bearer {key}"
-    assert "visible" in output and "MY_KEY" not in output and key not in provider.requests[-1].text
+    assert "visible" in output and "MY_KEY" not in output and "RAY_AUTH_TOKEN" not in output
+    assert key not in provider.requests[-1].text
     assert not any(key.encode() in path.read_bytes() for path in home.rglob("*") if path.is_file())

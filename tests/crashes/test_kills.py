@@ -135,3 +135,13 @@ def test_a_kill_while_the_cluster_starts_loses_nothing(tmp_path, provider, home)
         wait_for(lambda: titled(family(run.pid), sys.executable + " -P -m mobula.actors.keeper"))
     assert status("early")["status"] == "paused" and not provider.requests
     assert api.resume("early").wait().output == "done"
+
+
+def test_a_cluster_whose_keeper_is_killed_leaves_nothing_and_is_replaced(tmp_path, provider):
+    provider.script = lambda request: "done" if len(provider.requests) > 1 else hang()
+    with launched("run", write_job(tmp_path, provider, fleet={"todos": [todo("a")]})) as run:
+        wait_for(lambda: provider.requests)
+        cluster = family(run.pid)[1:]
+        kill(titled(cluster, f"{sys.executable} -P -m mobula.actors.keeper"))
+        wait_for(lambda: not alive(cluster), seconds=30)
+        assert run.communicate()[0] == "done\n"
