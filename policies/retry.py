@@ -4,6 +4,7 @@ from typing import Literal
 
 LONGEST_WAIT = 300.0  # seconds; a server that asks for more pauses the run
 MAX_RESTARTS = 5  # of one session, with no progress between them
+MAX_REOPENINGS = 5  # of one todo by its leader
 MAX_REJECTIONS = 3  # times that an answer goes back to its author
 WARN_REPEATS, STOP_REPEATS = 5, 10  # identical steps in a row
 

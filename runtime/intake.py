@@ -4,7 +4,7 @@ import functools
 import importlib.util
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -84,8 +84,8 @@ class Intake:
     def fleet_grant(self, fleet: Fleet, creator: Grant) -> Grant:
         return replace(creator, ceiling=lowest(creator.ceiling, fleet.classification_ceiling))
 
-    def fleet(self, fleet: Fleet, workspace: Workspace, earlier: Mapping[str, Sequence[str]] = {}) -> Fleet:
-        """The user's fleet with `for_each` expanded and each todo's level set. `earlier` is the graph of a retry."""
+    def fleet(self, fleet: Fleet, workspace: Workspace, earlier: Collection[str] = ()) -> Fleet:
+        """The user's fleet with `for_each` expanded and each todo's level set. `earlier` are its ids so far."""
         grant = self.fleet_grant(fleet, self.grants.user)
         self._check_command(fleet.check)
         if fleet.prompt is not None:
@@ -100,9 +100,10 @@ class Intake:
                     raise InputError(f"the id {todo.id!r} is repeated. Give each todo an id of its own.", ("id",))
                 graph[todo.id] = todo.depends_on
                 families[todo.id] = self._todo(todo, grant, workspace)
-        with at("todos"):
-            chain_lengths(graph | {todo_id: needs for todo_id, needs in earlier.items() if todo_id not in graph})
-        return replace(fleet, todos=_flatten(families))
+        if not earlier:  # a retry's graph is checked by the supervisor, which knows what is done
+            with at("todos"):
+                chain_lengths(graph)
+        return replace(fleet, todos=_flatten(families, earlier))
 
     def _todo(self, todo: Todo, grant: Grant, workspace: Workspace) -> list[Todo]:
         self._check_command(todo.check)
@@ -159,11 +160,18 @@ def _has_engine() -> bool:
     return importlib.util.find_spec("mistralrs") is not None
 
 
-def _flatten(families: dict[str, list[Todo]]) -> list[Todo]:
+def _flatten(families: dict[str, list[Todo]], earlier: Collection[str]) -> list[Todo]:
     """Depending on a `for_each` todo means depending on each of its instances."""
+
+    @functools.cache
+    def instances(need: str) -> list[str]:
+        if need in families:
+            return [todo.id for todo in families[need]]
+        return [need] if need in earlier else [known for known in earlier if known.startswith(f"{need}:")] or [need]
+
     todos = []
     for family in families.values():
-        needs = [one.id for need in family[0].depends_on for one in families.get(need) or [Todo(need, need)]]
+        needs = [one for need in family[0].depends_on for one in instances(need)]
         todos += [replace(todo, depends_on=needs) for todo in family] if needs else family
     if len(todos) > MAX_TODOS:
         raise InputError(f"a fleet has at most {MAX_TODOS:,} todos, and this has {len(todos):,}.", ("todos",))

@@ -281,7 +281,7 @@ class CheckRan(Base, tag="check.ran"):
 
 
 class BlockRequested(Base, tag="block.requested"):
-    reason: str
+    reason: str | None  # None takes an earlier request back
     at_once: bool = False  # and not after a last answer
 
 

@@ -22,6 +22,8 @@ def validator(schema: Any) -> Any:
 def _validator(encoded: bytes) -> Any:
     import jsonschema
     import referencing
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
 
     schema = msgspec.json.decode(encoded)
     kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
@@ -29,8 +31,14 @@ def _validator(encoded: bytes) -> Any:
         kind.check_schema(schema)
     except jsonschema.SchemaError as error:
         raise InputError(f"this is no valid JSON Schema: {error.message}.", tuple(error.absolute_path)) from None
-    if re.search(rb'"\$ref":"[^#]', encoded):
-        raise InputError("a $ref must point inside the schema (#/$defs/…), since nothing is fetched.")
+    resolver = referencing.Registry().resolver_with_root(DRAFT202012.create_resource(schema))
+    for target in re.findall(rb'(?<!\\)"\$ref":"([^"]*)"', encoded):
+        try:
+            resolver.lookup(target.decode())
+        except Unresolvable:
+            raise InputError(
+                f"the $ref {target.decode()!r} points at nothing in the schema. Nothing is fetched."
+            ) from None
     return kind(schema, registry=referencing.Registry())
 
 

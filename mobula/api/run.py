@@ -6,7 +6,7 @@ import functools
 import os
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,9 +17,10 @@ from mobula.policies.errors import InputError, MobulaError
 from mobula.runtime import protocol as p
 from mobula.runtime import records as r
 from mobula.runtime import schemas, spec
+from mobula.runtime.first import first_request
 from mobula.runtime.grants import as_models
 from mobula.runtime.intake import Intake, at
-from mobula.runtime.owner.owner import NotLive, Owner, first_request
+from mobula.runtime.owner.owner import NotLive, Owner
 from mobula.runtime.owner.setup import Setup, anchored
 from mobula.runtime.state.work import Fleet, Team
 from mobula.runtime.store import RunFolder
@@ -82,7 +83,7 @@ class Run:
         warm: list[p.ActorKind] = ["worker" if agent_type else "leader"]
         if job.fleet:
             with at("fleet"):
-                fleet = request.fleet = await self._checked_fleet(work, job.fleet, {})
+                fleet = request.fleet = await self._checked_fleet(work, job.fleet, ())
             warm = ["worker" for _ in fleet.todos[: min(2, fleet.concurrency, fleet.workers or 2)]] or warm
         elif job.team:
             with at("team"):
@@ -124,13 +125,12 @@ class Run:
             fleet = (await in_thread(read_state, self.folder))[0].works[work]
             if not isinstance(fleet, Fleet):
                 raise InputError("Only a fleet can be retried. Use `mobula resume` for other runs.")
-            graph = {todo_id: todo.spec.depends_on for todo_id, todo in fleet.todos.items()}
             with at("fleet"):
-                todos = (await self._checked_fleet(work, replace(fleet.spec, todos=todos), graph)).todos
+                todos = (await self._checked_fleet(work, replace(fleet.spec, todos=todos), fleet.todos)).todos
         await self.resume()
         await self.owner.request(p.Retry(work, todos, self.setup.variables()))
 
-    async def _checked_fleet(self, work: str, fleet: spec.Fleet, earlier: dict[str, list[str]]) -> spec.Fleet:
+    async def _checked_fleet(self, work: str, fleet: spec.Fleet, earlier: Collection[str]) -> spec.Fleet:
         todos = self._with_models(fleet.todos, "todos")
         classes = {todo.id: todo.output_schema for todo in todos if hasattr(todo.output_schema, "model_json_schema")}
         typed = {kind: kind.model_json_schema() | {schemas.TYPED: kind.__name__} for kind in set(classes.values())}

@@ -15,7 +15,7 @@ from mobula.api.results import Result
 from mobula.api.run import Run
 from mobula.policies.errors import InputError
 from mobula.runtime import spec
-from mobula.runtime.owner.owner import first_request
+from mobula.runtime.first import first_request
 from mobula.runtime.owner.setup import Callback, Code, Setup
 from mobula.runtime.parsing import parse
 from mobula.runtime.state import work as works

@@ -7,16 +7,13 @@ import shutil
 from collections.abc import Awaitable, Callable
 from typing import Any, BinaryIO
 
-import msgspec
-from msgspec.structs import replace
-
 from mobula.policies.errors import MobulaError
 from mobula.policies.retry import MAX_RESTARTS
 from mobula.runtime import protocol as p
+from mobula.runtime.first import keep_first_request
 from mobula.runtime.link import Link, LinkClosed, connect, connect_when_ready, socket_folder
 from mobula.runtime.owner.services import Services
 from mobula.runtime.owner.setup import Setup
-from mobula.runtime.settings import Settings
 from mobula.runtime.store import RunFolder
 from mobula.runtime.threads import in_thread
 
@@ -25,14 +22,6 @@ FindPool = Callable[[dict[str, str]], Awaitable[str]]  # from the environment fo
 
 class NotLive(MobulaError):
     """The run is paused or closed, so the journal has its last word."""
-
-
-def first_request(folder: RunFolder) -> tuple[Settings, p.Start] | None:
-    """What a run was to do, if it stopped before it had a supervisor."""
-    try:
-        return msgspec.msgpack.decode(folder.first_request.read_bytes(), type=tuple[Settings, p.Start])
-    except (FileNotFoundError, msgspec.DecodeError):
-        return None
 
 
 class Owner:
@@ -58,8 +47,7 @@ class Owner:
         if not self.live:
             lock = self.folder.hold() if self.exists else self.folder.create()
             if first and not self.exists:  # a cluster takes seconds to start, and a kill in those must lose nothing
-                unkeyed = replace(first, variables={})
-                self.folder.first_request.write_bytes(msgspec.msgpack.encode((self.setup.settings, unkeyed)))
+                keep_first_request(self.folder, self.setup.settings, first)
             self.exists, self.trouble, self._stopping, self._warm = True, None, False, warm
             self._keeper = asyncio.create_task(self._keep(lock))
         try:

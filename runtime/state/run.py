@@ -38,6 +38,7 @@ class State:
         self.usage = Usage()
         self.refusals = 0
         self.spawned = 0  # sessions and todos that models asked for
+        self.subagent_messages = 0
         self.made_by: dict[str, str] = {}  # a call's key -> the session, fleet or approval that it waits for
         self.approvals: dict[str, Approval] = {}
         self.stored: dict[str, int] = {}  # a reference -> the record that holds its text
@@ -124,6 +125,7 @@ class State:
         if mail.key:
             self.mail_keys.add(mail.key)
         team = self.works.get(receiver.work or "")
+        self.subagent_messages += mail.kind == "message" and receiver.kind == "subagent"
         if isinstance(team, Team) and mail.kind == "message" and mail.sender:
             team.messages += 1
             sender = self.sessions[mail.sender]
@@ -153,6 +155,8 @@ class State:
                 work = self._set_status(record.work, "running", entry)
                 work.reason = None
                 work.marks -= {"drained", "checked"}
+                for todo in work.todos.values() if isinstance(work, Fleet) else ():
+                    todo.starts = 0
             case (
                 r.TodoWritten() | r.TodoRemoved() | r.TodoStarted() | r.TodoDone() | r.TodoBlocked() | r.TodoReopened()
             ):

@@ -89,6 +89,7 @@ class Session(Struct, eq=False):
     prompt_tokens: int = 0  # of the latest request, as the server counted them
     steps: int = 0
     rejections: int = 0
+    cut_offs: int = 0  # answers in a row that reached the output limit
     restarts: int = 0
     nudged: bool = False
     worked: bool = False  # this turn is more than the answer to a nudge
@@ -143,19 +144,20 @@ class Session(Struct, eq=False):
                 self.reason = Labelled(record.reason, entry.level) if record.reason else None
             case r.SessionRevived():
                 self.ended = self.reason = self.started = self.block_request = None
-                self.steps = self.rejections = self.restarts = 0
+                self.steps = self.rejections = self.cut_offs = self.restarts = 0
                 self.idle_since, self.nudged, self.gave_up = entry.clock, False, False
                 self.work = record.work or self.work
                 self.background |= record.background
             case r.SessionRestarted():
                 self.restarts += 1
             case r.AnswerRejected():
-                self.rejections += not record.by_hook
+                self.rejections += self.answer is None  # after its turn had ended
+                self.cut_offs += self.answer is not None and not record.by_hook
                 self.answer = None
             case r.ModeChanged():
                 self.mode = record.mode
             case r.BlockRequested():
-                self.block_request = Labelled(record.reason, entry.level)
+                self.block_request = None if record.reason is None else Labelled(record.reason, entry.level)
                 self.gave_up = record.at_once
             case r.AnswerGiven():
                 self.answer = record.text
@@ -223,5 +225,5 @@ class Session(Struct, eq=False):
             self.turns += 1
         if self.kind not in ("worker", "subagent", "root"):  # whose steps count until their work is done
             self.steps = 0
-        self.answer, self.restarts = None, 0
+        self.answer, self.restarts, self.cut_offs = None, 0, 0
         self.owes_reply = self.worked = self.mailed_lead = False

@@ -17,6 +17,7 @@ class Todo(Struct, eq=False):
     seq: int  # of its latest change
     status: TodoStatus = "pending"
     worker: str | None = None
+    starts: int = 0  # since the user last retried its fleet
     result: Labelled | None = None  # its output if it is done, and the reason if it is blocked
 
 
@@ -67,7 +68,9 @@ class Fleet(Work, kw_only=True):
             case r.TodoRemoved():
                 del self.todos[record.todo_id]
             case r.TodoStarted():
-                self._move(record.todo_id, "start", entry).worker = record.worker
+                todo = self._move(record.todo_id, "start", entry)
+                todo.worker = record.worker
+                todo.starts += 1
                 self.marks -= {"drained", "checked"}
             case r.TodoDone():
                 self._move(record.todo_id, "finish", entry).result = Labelled(record.output, entry.level)

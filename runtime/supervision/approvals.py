@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from mobula.policies.errors import InputError, listing
+from mobula.policies.errors import InputError, listing, suggest
 from mobula.policies.levels import Level
 from mobula.runtime import protocol as p
 from mobula.runtime import records as r
 from mobula.runtime.state.run import Approval
 from mobula.runtime.state.session import OpenCall, Session
 from mobula.runtime.tools.base import Arguments, Refused
+from mobula.runtime.tools.coordination import PLAN_EXITS
 
 if TYPE_CHECKING:
     from mobula.runtime.supervision.run import Run
@@ -56,6 +57,8 @@ class Approvals:
         if key not in waiting:
             known = listing(f"{key} ({approval.summary[:60]})" for key, approval in waiting.items())
             raise InputError(f"Name one of the requests that are waiting: {known}.")
+        if waiting[key].kind == "plan" and answer.approved and answer.answer not in ("", *PLAN_EXITS):
+            raise InputError(f"{answer.answer!r} is no way to go on from a plan. {suggest(answer.answer, PLAN_EXITS)}")
         self._settle(waiting[key], answer.approved, "person", answer.answer)
         return waiting[key].summary
 

@@ -97,7 +97,7 @@ class Endings:
             return f"{shown}\n{reader.show(*evidence)}" if evidence else shown
 
         run = self._run
-        if session.rejections >= MAX_REJECTIONS:
+        if (session.rejections if session.answer is None else session.cut_offs) >= MAX_REJECTIONS:
             reader = run.flows.reader(session)
             reason = compose(reader)
             run.flows.raise_taint(session, reader.level, "a failed check")

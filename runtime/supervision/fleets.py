@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from mobula.policies.errors import MobulaError, listing
 from mobula.policies.levels import Level, may_flow
 from mobula.policies.paths import overlap
-from mobula.policies.todos import Schedule
+from mobula.policies.todos import Schedule, chain_lengths
 from mobula.runtime import protocol as p
 from mobula.runtime import records as r
 from mobula.runtime import schemas, spec
@@ -54,15 +54,19 @@ class Fleets:
         run = self._run
         if fleet.status == "completed" and all(todo.id in fleet.todos for todo in corrected):
             return
+        rewritten = {
+            asked.id: asked
+            for asked in corrected
+            if not (known := fleet.todos.get(asked.id)) or (known.status != "done" and known.spec != asked)
+        }
+        specs = {todo_id: todo.spec for todo_id, todo in fleet.todos.items()} | rewritten
+        chain_lengths({todo_id: asked.depends_on for todo_id, asked in specs.items()})
+        self._schedules.pop(fleet.id, None)  # nothing starts, and the fleet cannot end, until all is in place
         run.record(r.WorkReopened(fleet.id))
-        rewritten = set()
-        for asked in corrected:
-            known = fleet.todos.get(asked.id)
-            if not known or (known.status != "done" and known.spec != asked):
-                if known and known.status == "in_progress":
-                    run.sessions.end(run.state.sessions[str(known.worker)], "cancelled", "Its text was replaced.")
-                run.record(r.TodoWritten(fleet.id, asked), None, asked.classification or fleet.level)
-                rewritten.add(asked.id)
+        for asked in rewritten.values():
+            if (known := fleet.todos.get(asked.id)) and known.status == "in_progress":
+                run.sessions.end(run.state.sessions[str(known.worker)], "cancelled", "Its text was replaced.")
+            run.record(r.TodoWritten(fleet.id, asked), None, asked.classification or fleet.level)
         for todo in fleet.todos.values():
             if todo.status == "blocked":
                 run.record(r.TodoReopened(fleet.id, todo.spec.id, todo.spec.id in rewritten), None, todo.level)
@@ -93,8 +97,8 @@ class Fleets:
             return
         while len(fleet.running) < fleet.spec.concurrency and (todo_id := schedule.take()):
             todo = fleet.todos[todo_id]
-            if todo.spec.files and self._files_in_use(fleet, todo.spec.files):
-                schedule.hold(todo_id, tuple(todo.spec.files))
+            if todo.spec.files and (pattern := self._pattern_in_use(fleet, todo.spec.files)):
+                schedule.hold(todo_id, pattern)
             else:
                 self._start_worker(fleet, todo)
         if not fleet.running and schedule.exhausted:
@@ -105,9 +109,9 @@ class Fleets:
         works = (self._run.state.works[work] for work in self._schedules)
         return [work for work in works if isinstance(work, Fleet) and work.grant.files == fleet.grant.files]
 
-    def _files_in_use(self, fleet: Fleet, files: list[str]) -> bool:
-        claims = (peer.todos[todo_id].spec.files for peer in self._peers(fleet) for todo_id in peer.running)
-        return any(claim and overlap(files, claim) for claim in claims)
+    def _pattern_in_use(self, fleet: Fleet, files: list[str]) -> str | None:
+        claimed = [p for peer in self._peers(fleet) for todo_id in peer.running for p in peer.todos[todo_id].spec.files]
+        return next((pattern for pattern in files if claimed and overlap([pattern], claimed)), None)
 
     def _start_worker(self, fleet: Fleet, todo: Todo) -> None:
         run, asked = self._run, todo.spec
@@ -115,6 +119,7 @@ class Fleets:
             start = run.intake.cleared(run.intake.start("worker", fleet.grant, todo.level, asked), "The todo")
         except MobulaError as error:
             self.block(fleet, todo, Labelled(str(error), todo.level))
+            self._schedules[fleet.id].release()  # others may have waited behind it for the same files
             return
         if todo.worker:
             worker = run.state.sessions[todo.worker]
@@ -195,7 +200,7 @@ class Fleets:
 
     def block(self, fleet: Fleet, todo: Todo, reason: Labelled) -> None:
         self._run.record(r.TodoBlocked(fleet.id, todo.spec.id, reason.text), None, reason.level)
-        if fleet.spec.prompt and fleet.status == "running":
+        if fleet.spec.prompt and fleet.id in self._schedules and fleet.status == "running":
             self._tell_leader(fleet, lambda reader: f"A todo is blocked.\n{reports.of_todo(reader, fleet, todo, 2000)}")
 
     # The leader, and the end

@@ -79,6 +79,7 @@ NO_TODOS = (
 )
 DRAINED = "Nothing is left to run. Verify the results, then add todos or give your final answer.\n{}"
 GO_ON = "You were stopped, and have been resumed. Go on with your work."
+CANCELLED = "The user cancelled the request above. Do not go on with it."
 NUDGE = "You have been idle for a while. If you have work left, go on with it. If not, just say so."
 IDLED_OUT = "{} was idle for too long, and has been ended as completed. A message would start it again."
 LIFETIME = "Warning: the team has reached its lifetime, and ends in {:g} seconds. Give your final answer now."
@@ -153,7 +154,7 @@ def todo(reader: Reader, fleet: Fleet, item: Todo, again: bool) -> str:
         parts.append(f"Your final answer must be only JSON that fits this schema: {schema}")
     text = reader.show("\n\n".join(filter(None, parts)), item.level)
     if again:
-        return f"Your todo has been reopened. Go on with it.\n\n{text}"
+        text = f"Your todo has been reopened. Go on with it.\n\n{text}"
     if needs := [fleet.todos[need] for need in dict.fromkeys(asked.depends_on)]:
         results = reports.of_todos(reader, fleet, needs, reader.room * 3 // 2)
         results = reader.show(results, reader.level, limit=reader.room * 2)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from mobula.policies.errors import InputError, listing
 from mobula.policies.levels import Level
+from mobula.policies.retry import MAX_REJECTIONS
 from mobula.policies.teams import next_idle_step, next_life_step
 from mobula.runtime import records as r
 from mobula.runtime import spec
@@ -117,7 +118,7 @@ class Teams:
             run.mail.post(
                 self.lead(team), "notice", lambda reader: f"{reader.name(member)} has failed: {reader.show(*reason)}"
             )
-        elif member.rejections:
+        elif member.rejections >= MAX_REJECTIONS:  # the team's check does not pass
             run.sessions.end_work(team, "failed", *reason)
         else:
             run.record(r.WorkEnded(team.id, "paused", f"The lead has failed: {reason.text}"), None, reason.level)

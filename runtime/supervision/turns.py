@@ -10,7 +10,7 @@ from mobula.runtime import protocol as p
 from mobula.runtime import records as r
 from mobula.runtime.state.session import Session
 from mobula.runtime.state.work import Turn, Work
-from mobula.runtime.supervision import reports
+from mobula.runtime.supervision import prompts, reports
 from mobula.runtime.supervision.flows import Reader
 
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ class Turns:
             session = run.sessions.open(start, request.agent_type or "root", start.level, work=request.work)
         else:
             session = root
+            if root.ended == "cancelled":
+                run.mail.post(root, "note", prompts.CANCELLED)
             run.sessions.revive(root, request.work)
         if session.kind == "root":
             mode: r.Mode = "plan" if request.plan else "interactive"

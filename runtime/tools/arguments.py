@@ -48,6 +48,8 @@ def _fit(name: str, value: Any, schema: Any, depth: int) -> Any:
     schema = schema if isinstance(schema, dict) else {}
     if (kinds := _kinds(schema)) and not any(type(value) in _TYPES[kind] for kind in kinds):
         value = _convert(name, value, kinds)
+    if type(value) is int and value.bit_length() > 63:
+        raise ToolError(f"{name} is too large a number.")
     if "enum" in schema and value not in schema["enum"]:
         raise ToolError(f"{name} must be one of: {', '.join(map(str, schema['enum']))}.")
     if isinstance(value, list):

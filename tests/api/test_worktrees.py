@@ -61,6 +61,12 @@ def test_the_shell_is_bound_to_files_and_an_editable_install_tests_the_checkout(
     (tmp_path / ".gitignore").write_text(".venv\n__pycache__\n")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / ".venv"], check=True)
     (next((tmp_path / ".venv").glob("lib/*/site-packages")) / "lib.pth").write_text(str(tmp_path / "src"))
+    subprocess.run(
+        "git init -q && git add . && git -c user.name=t -c user.email=t@t.invalid commit -qm all",
+        shell=True,
+        cwd=tmp_path,
+        check=True,
+    )
     command = "sed -i s/1/2/ src/lib.py; touch stray .venv/x; pwd; git status --short"
     check = ".venv/bin/python -c 'import lib; assert lib.VALUE == 2'"
     session = start(steps(call("bash", command=command), echo))

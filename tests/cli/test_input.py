@@ -42,6 +42,7 @@ def refusal(capsys, *args):
         (TODOS + "      for_each: 'nothing/*'\n", "line 6: fleet.todos[0].for_each: nothing in"),
         (TODOS + "      files: [../x]\n", "inside it"),
         (TODOS + "      output_schema: {type: thing}\n", "no valid JSON Schema"),
+        (TODOS + "      output_schema: {$ref: '#/$defs/x'}\n", "points at nothing"),
         (TODOS + "      classification: RESTRICTED\n", "above its ceiling CONFIDENTIAL"),
         (TODOS + "      description: {path} is it\n", "line 6: this is not valid YAML"),
         (TODOS + "\tconcurrency: 2\n", "Indent with spaces"),

@@ -37,6 +37,11 @@ class Caller(NamedTuple):
         """The one act behind `sessions_send`, `team_message` and `write_agent`. Returns a note for the sender."""
         if receiver is self.session:
             raise ToolError("That is you. Send to someone else.")
+        if receiver.kind == "subagent" and self.run.state.subagent_messages >= (most := self.run.limits.max_messages):
+            raise Refused(
+                f"Sub-agents have been sent {most} messages (max_messages), which suggests a loop. Give your answer.",
+                "raise limits.max_messages",
+            )
         sealed = self.run.mail.send(self.session, receiver, self.run.flows.emitted(self.session, text))
         return f" But {prompts.SEALED_FOR_RECEIVER}" if sealed else ""
 

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from mobula.policies.errors import listing
 from mobula.policies.levels import Level
+from mobula.policies.retry import MAX_REOPENINGS
 from mobula.policies.todos import chain_lengths
 from mobula.runtime import records as r
 from mobula.runtime import spec
@@ -116,6 +117,8 @@ def _request_ending(caller: Caller, fleet: Fleet, table: _Table, executed: proje
     if row.status == "blocked":
         caller.run.record(r.BlockRequested(row.reason or ""), caller.session, level)
         return "Now say in your final answer what blocks the todo."
+    if caller.session.block_request:
+        caller.run.record(r.BlockRequested(None), caller.session)
     return "Now give your final answer. The todo is done once that is accepted."
 
 
@@ -139,13 +142,30 @@ def _plan(caller: Caller, fleet: Fleet, table: _Table, executed: projection.Exec
         if asked:
             run.record(r.TodoWritten(fleet.id, asked, planned=True), None, max(level, todo.level if todo else level))
         if todo and row.status == "pending" and todo.status in ("blocked", "done"):
-            fresh = todo.status == "done" and fleet.spec.isolation == "worktree"  # its checkout is merged and gone
-            fresh |= bool(todo.worker) and run.state.sessions[str(todo.worker)].grant.files != todo.spec.files
-            run.record(r.TodoReopened(fleet.id, todo.spec.id, fresh), None, todo.level)
+            run.record(r.TodoReopened(fleet.id, todo.spec.id, _needs_new_worker(caller, fleet, todo)), None, todo.level)
         elif todo and row.status == "blocked" and todo.status == "pending":
             run.record(r.TodoBlocked(fleet.id, todo.spec.id, row.reason or "The leader set it aside."), None, level)
     run.fleets.replan(fleet)
-    return "Ready todos start by themselves. End your turn to wait for them."
+    redone = {row.id for row, todo, _ in changes if todo and table.rows[row.id].status == "done"}
+    stale = [
+        shown
+        for shown, row in table.rows.items()
+        if redone.intersection(row.depends_on) and table.todos[shown].status == "done"
+    ]
+    note = (
+        f"These were done with results that will now change, so reopen them if need be: {listing(stale)}. "
+        if stale
+        else ""
+    )
+    return f"{note}Ready todos start by themselves. End your turn to wait for them."
+
+
+def _needs_new_worker(caller: Caller, fleet: Fleet, todo: Todo) -> bool:
+    """A session keeps its tools and its files, and a checkout that has been merged is gone."""
+    worker = caller.run.state.sessions.get(todo.worker or "")
+    if not worker or (todo.status == "done" and fleet.spec.isolation == "worktree"):
+        return True
+    return worker.agent != caller.run.grants.agent_of(todo.spec.agent_type).id or worker.grant.files != todo.spec.files
 
 
 def _rewritten(caller: Caller, fleet: Fleet, table: _Table, row: Row, level: Level) -> spec.Todo | None:
@@ -153,6 +173,10 @@ def _rewritten(caller: Caller, fleet: Fleet, table: _Table, row: Row, level: Lev
     todo, before = table.todos.get(row.id), table.rows.get(row.id)
     if row.status not in ("pending", "in_progress", "blocked") and not (todo and todo.status == row.status):
         raise ToolError("Nothing was changed. Only the runtime sets a todo done; you can set 'pending' or 'blocked'.")
+    if row.status == "blocked" and (not todo or todo.status == "done"):
+        raise ToolError(f"Nothing was changed. Only a pending todo can be set 'blocked', and {row.id!r} is none.")
+    if todo and row.status == "pending" and todo.starts > MAX_REOPENINGS:
+        raise ToolError(f"Nothing was changed: {row.id!r} has been tried {todo.starts} times. Report it as blocked.")
     if todo and todo.status == "in_progress":
         raise ToolError(f"Nothing was changed: {row.id!r} is running. Wait for it, or add another todo.")
     if before and replace(row, status=before.status, output=before.output, reason=before.reason) == before:
