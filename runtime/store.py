@@ -115,5 +115,11 @@ class RunFolder:
                 return True
         return False
 
+    def last_seq(self) -> int:
+        if not self.journal.exists():
+            return 0
+        with self.read() as journal:
+            return journal.last_seq()
+
     def read(self) -> Journal:
         return Journal(self.journal)

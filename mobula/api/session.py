@@ -88,7 +88,7 @@ class Session:
 
     def on(self, handler: Callable[[Event], object], *, deltas: bool = True) -> Callable[[], None]:
         """Call `handler` with each event from now on, in order, on a thread of its own. Returns how to stop that."""
-        return self._run.subscribe(handler, deltas)
+        return self._run.subscribers.add(handler, deltas)
 
     @property
     def fleet(self) -> "Fleets":

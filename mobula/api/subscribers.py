@@ -9,11 +9,50 @@ from collections.abc import Callable
 
 from mobula.runtime import protocol as p
 from mobula.runtime.store import RunFolder
+from mobula.runtime.threads import in_thread
 from mobula.runtime.views.events import PAGE, Data, Event, event_of
 from mobula.runtime.views.result import iso
 
 _POLL_SECONDS = 0.02
+_PATIENCE = 3.0  # seconds for which a finished wait lets handlers catch up
 _DELTAS_KEPT = 100_000  # for a slow handler; older ones are dropped, and their text comes with `model.replied`
+
+
+class Subscribers:
+    """A run's handlers. `stream` is told whom to give text deltas, or None while nobody wants them."""
+
+    def __init__(self, folder: RunFolder, stream: Callable[[Callable[[p.Delta], None] | None], object]) -> None:
+        self._folder, self._stream = folder, stream
+        self._wants_deltas: dict[Subscription, bool] = {}  # replaced, never changed, since two threads read it
+
+    def add(self, handler: Callable[[Event], object], deltas: bool) -> Callable[[], None]:
+        subscription = Subscription(handler, self._folder, self._folder.last_seq())
+        self._set(self._wants_deltas | {subscription: deltas})
+
+        def unsubscribe() -> None:
+            subscription.cancel()
+            self._set({other: wants for other, wants in self._wants_deltas.items() if other is not subscription})
+
+        return unsubscribe
+
+    def _set(self, wants_deltas: dict["Subscription", bool]) -> None:
+        self._wants_deltas = wants_deltas
+        self._stream(self._on_delta if any(wants_deltas.values()) else None)
+
+    def _on_delta(self, delta: p.Delta) -> None:
+        for subscription, wants in self._wants_deltas.items():
+            if wants:
+                subscription.add_delta(delta)
+
+    async def catch_up(self) -> None:
+        if self._wants_deltas:
+            seq, deadline = self._folder.last_seq(), time.monotonic() + _PATIENCE
+            for subscription in self._wants_deltas:
+                await in_thread(subscription.catch_up, seq, deadline)
+
+    def finish(self) -> None:
+        for subscription in self._wants_deltas:
+            subscription.finish()
 
 
 class Subscription:

@@ -94,11 +94,11 @@ class Owner:
         try:
             deaths = attempt = 0
             while not self._stopping:
-                before = self._last_seq()
+                before = self.folder.last_seq()
                 with contextlib.suppress(LinkClosed, ConnectionError, FileNotFoundError):
                     await self._supervise(os.path.join(sockets, str(attempt)), rebuilt=attempt > 0)
                 attempt += 1
-                deaths = 1 if self._last_seq() > before + 1 else deaths + 1
+                deaths = 1 if self.folder.last_seq() > before + 1 else deaths + 1
                 if deaths > MAX_RESTARTS and not self._stopping:
                     raise MobulaError(f"The supervisor died {deaths} times in a row. See {self.folder.path}.")
         except MobulaError as error:
@@ -108,10 +108,6 @@ class Owner:
                 self.folder.address_file.unlink(missing_ok=True)
                 shutil.rmtree(sockets, ignore_errors=True)
                 await self.services.close()
-
-    def _last_seq(self) -> int:
-        with self.folder.read() as journal:
-            return journal.last_seq()
 
     async def _supervise(self, address: str, rebuilt: bool) -> None:
         """The life of one supervisor."""
