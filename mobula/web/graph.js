@@ -33,7 +33,8 @@ export function graph(view) {
   });
 
   const drawLegend = onChange((...counts) => {
-    const item = (status, at) => counts[at] && h("span", { "data-status": status }, `${count(counts[at])} ${words(status)}`);
+    const item = (status, at) =>
+      counts[at] && h("span", { "data-status": status }, `${count(counts[at])} ${words(status)}`);
     fill(legend, STATUSES.map(item));
   });
 

@@ -42,7 +42,7 @@ export function header(view) {
     paint() {
       const { result } = run;
       const title = view.subject ? titleOf(view.subject) : "Waiting for the run";
-      drawName(title, result?.status, result?.classification, view.subject?.kind, result?.run_id, run.models.join(", "));
+      drawName(title, result?.status, result?.classification, view.subject?.kind, result?.run_id, ...run.models);
       drawWhy(result?.reason);
       drawFacts(JSON.stringify(factsOf(view)));
       drawTabs(run.works.size, view.work, view.work?.shape);

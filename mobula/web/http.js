@@ -2,6 +2,7 @@
 
 const RECONNECT_MS = 1000;
 const RESULT_MS = 300; // the least time between two requests for the result, which is as large as the run
+const AWAY = "The server does not answer. Trying again…";
 
 export class Unauthorised extends Error {}
 
@@ -42,7 +43,7 @@ export class Server {
         }
         if (run.result?.status === "running") refresh(); // its process may have died, which leaves no event
       } catch (error) {
-        run.set({ trouble: error instanceof TypeError ? "The server does not answer. Trying again…" : error.message });
+        run.set({ trouble: error instanceof TypeError ? AWAY : error.message });
       }
       await sleep(RECONNECT_MS);
     }

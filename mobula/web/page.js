@@ -45,7 +45,7 @@ const show = onChange((screen, runId, token) => {
 });
 
 function noRuns() {
-  const how = h("p", {}, "Start one with ", h("code", {}, "mobula run"), ", in Python or over HTTP, and it opens here.");
+  const how = h("p", {}, "Start one with ", h("code", {}, "mobula run"), ", in Python or over HTTP, to see it here.");
   return h("div.empty", {}, h("h1", {}, "No runs yet"), how);
 }
 

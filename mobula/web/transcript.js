@@ -67,9 +67,9 @@ function entry(run, session, { type, data, classification, clock }) {
       return block("reply", "model", data.text && text(run, data.text), ...data.calls.map(call));
     }
     case "tool.completed": {
-      const [style, verdict] = data.remedy ? ["bad", "was refused"] : data.failed ? ["bad", "failed"] : ["ok", "returned"];
+      const verdict = data.remedy ? "was refused" : data.failed ? "failed" : "returned";
       const remedy = data.remedy && h("p.remedy", {}, `To allow it: ${data.remedy}`);
-      return block(`result.${style}`, `${data.tool} ${verdict}`, text(run, data.text), remedy);
+      return block(data.failed ? "result.bad" : "result", `${data.tool} ${verdict}`, text(run, data.text), remedy);
     }
     case "answer.rejected":
       return block("result.bad", "answer rejected", text(run, data.reason));
