@@ -3,13 +3,17 @@
 import asyncio
 import os
 import re
+import statistics
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 from playwright.sync_api import expect
 from support.browser import MARKUP, part, press
 from support.cli import launched, write_job
 from support.provider import call, error, hang
-from support.scripts import cast, echo, member, steps, todo
+from support.scripts import cast, echo, member, steps, todo, wait_for
 
 
 def held(gate, reply="ok"):
@@ -128,6 +132,21 @@ def test_a_team_shows_its_mail_and_takes_messages_and_a_declassification(watch, 
     expect(flow.get_by_label("Message", exact=True)).to_be_hidden()
 
 
+def test_a_person_answers_a_question_and_chooses_how_a_plan_goes_on(server, model, page, start, monkeypatch):
+    monkeypatch.setenv("MOBULA_HOME", str(server.home))
+    question = call("ask_user", question="Which site?", choices=["Ridge", "Valley"])
+    model.script = steps(question, lambda request: call("exit_plan_mode", summary=f"Plan. {request.new}"))
+    away = threading.Event()
+    session = start(model=model.model, on_user_input=lambda _: away.wait(), on_exit_plan_mode=lambda _: away.wait())
+    with ThreadPoolExecutor() as threads, session:
+        turn = threads.submit(session.send, "Plan it.", mode="plan")
+        page.goto(f"{server.link}&run={session.run_id}")
+        press(page, "Valley")
+        press(page, "Stop here")
+        assert turn.result(60).output == "Plan. The user answered: Valley"
+    away.set()
+
+
 def test_a_person_resumes_retries_and_cancels(watch, page, model):
     todos = [todo("a"), todo("b", depends_on=["a"])]
     watch(cast(b=error(400)), fleet={"todos": todos}, limits={"max_model_calls": 1})
@@ -199,13 +218,32 @@ def test_a_stream_that_breaks_goes_on_where_it_stopped(watch, page):
     assert asked[:3] == [None, "7", "7"]
 
 
+RECORD_FRAMES = "window.times = []; (function next(at) { times.push(at); requestAnimationFrame(next); })()"
+
+
+def report_frames(page, doing):
+    """Speed is printed and not asserted, since it depends on the machine."""
+    gaps = [later - earlier for earlier, later in pairwise(page.evaluate("times.splice(0).filter(Boolean)"))]
+    cuts = statistics.quantiles(gaps, n=100, method="inclusive")
+    print(f"\n{doing}: {len(gaps)} frames, median {cuts[49]:.0f} ms, 99% {cuts[98]:.0f} ms, longest {max(gaps):.0f} ms")
+
+
 def test_a_thousand_todos_take_one_element_each(watch, page):
+    page.add_init_script(RECORD_FRAMES)
     todos = [todo(f"t{n}", tools=[], depends_on=[f"t{n - 250}"] * (n >= 250)) for n in range(1000)]
     watch(cast(), fleet={"todos": todos, "concurrency": 32})
     expect(fact(page, "Todos done")).to_have_text("1,000 of 1,000", timeout=90_000)
+    report_frames(page, f"Following it live for {fact(page, 'Time').inner_text()}")
     assert page.locator('.todo[data-status="done"]').count() == 1000 and page.locator("main *").count() < 1400
-    part(page, "Timeline").locator(".scroll").evaluate("list => list.scrollTo(0, 1e6)")
+    part(page, "Timeline").locator(".scroll").hover()
+    for _ in range(60):
+        page.mouse.wheel(0, 420)
+    report_frames(page, "Scrolling its timeline")
     expect(page.locator(".lane", has_text=re.compile(r"^t9\d\d$")).first).to_be_visible()
     card(page, "t500, done").click()
     expect(part(page, "Transcript").locator("h3")).to_have_text("t500")
     expect(page.locator(".canvas path")).to_have_count(2)
+    began = time.monotonic()
+    page.reload()
+    wait_for(lambda: page.locator('.todo[data-status="done"]').count() == 1000)
+    print(f"Opening it: {time.monotonic() - began:.1f} s")
