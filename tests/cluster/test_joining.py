@@ -66,7 +66,7 @@ def test_a_session_that_no_node_may_host_says_so(cluster):
 
 
 def test_a_submitted_job_sends_neither_its_folder_nor_its_key_to_other_nodes(cluster):
-    path = job(cluster, todo("sent", classification_ceiling="PUBLIC"), todo("too", classification_ceiling="INTERNAL"))
+    path = job(cluster, todo("too", classification_ceiling="INTERNAL"), todo("sent", classification_ceiling="PUBLIC"))
     cluster.head.check(
         "ray", "job", "submit", "--address", "http://127.0.0.1:8265", "--working-dir", path.parent,
         "--runtime-env-json", json.dumps({"env_vars": {"MY_KEY": KEY, "MACHINE": "job"}}),
