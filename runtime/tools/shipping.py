@@ -85,7 +85,8 @@ def _importing_from(folder: str, sources: Sources) -> Iterator[None]:
     sys.dont_write_bytecode = True
     importlib.invalidate_caches()
     try:
-        yield
+        with contextlib.redirect_stdout(sys.stderr):  # standard output is for the result alone
+            yield
     finally:
         sys.path.remove(folder)
         sys.dont_write_bytecode = writes_bytecode

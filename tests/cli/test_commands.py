@@ -17,6 +17,7 @@ import threading
 import mobula
 
 LOCK = threading.Lock()
+print("Loading.")
 
 @mobula.tool(read_only=True)
 def shout(text: str) -> str:
