@@ -21,6 +21,7 @@ from mobula.runtime.tools import arguments
 from mobula.runtime.tools.base import Access, Outcome, ToolError
 from mobula.runtime.tools.python import THREAD_NAME
 from mobula.runtime.tools.toolbox import Toolbox
+from mobula.runtime.workspace.imports import is_writable_entry
 
 if TYPE_CHECKING:
     from mobula.runtime.workspace.mirror import Mirror
@@ -143,10 +144,6 @@ def _take_on_environment(equip: p.Equip) -> None:
     os.environ.pop("RAY_AUTH_TOKEN", None)  # Ray has read it by now
     if equip.cwd and os.path.isdir(equip.cwd):
         os.chdir(equip.cwd)
-    inside = os.path.join(equip.workspace, "")
     sys.path[:] = [
-        entry
-        for entry in sys.path
-        if os.path.isabs(entry)
-        and (entry.startswith((sys.prefix, sys.base_prefix)) or not f"{entry}/".startswith(inside))
+        entry for entry in sys.path if os.path.isabs(entry) and not is_writable_entry(entry, equip.workspace)
     ]

@@ -59,7 +59,7 @@ def choices(system: str, tools: Sequence[ToolSpec], history: Sequence[Message]) 
                 offered.append(tool)
         elif tool.name == "view":
             unread = _paths([task], read)
-            own_files = [] if ever else _paths(system.splitlines()[:2], read)  # named where its role is described
+            own_files = [] if ever else _paths(system.splitlines()[:1], read)  # named where its role is described
             if paths := _paths([*(m.text for m in reversed(history) if not isinstance(m, Reply)), system], read):
                 offered.append(_narrow(tool, "path", {"enum": paths}))
             elif not made and _SPEAKS_OF_FILES.search(task):

@@ -26,6 +26,7 @@ from mobula.runtime.spec import Agent, Config, Model, ModelChoice
 from mobula.runtime.tools.shipping import Shipment
 from mobula.runtime.workspace import sandbox
 from mobula.runtime.workspace.files import Workspace, printable
+from mobula.runtime.workspace.imports import guard_imports
 
 if TYPE_CHECKING:
     from mobula.runtime.plugins.hooks import Hooks
@@ -81,6 +82,7 @@ class Setup:
         root = absolute(config.workspace)
         if not os.path.isdir(root):
             raise InputError(f"there is no folder {root}. Create it, or name another.", ("workspace",))
+        guard_imports(root)
         models = anchored(config.model or os.environ.get("MOBULA_MODEL") or endpoints.DEFAULT_MODEL, folder)
         config = replace(
             config, workspace=root, model=list(models), plugin_dirs=list(map(absolute, config.plugin_dirs))

@@ -35,7 +35,7 @@ def test_the_lead_hands_out_work_and_gets_the_closing_texts(start, provider):
     team.message("More.", role="Writer")
     team.wait()
     assert requests_of(provider, "writer")[-1].last == "Message from the user:\nMore."
-    assert requests_of(provider, "lead")[-1].text.count("Message from writer") == 2
+    assert len([event for event in of_type(session.events, "mail.sent") if event.data.sender == "s2"]) == 2
     status = team.status()
     assert (status.name, status.status, status.members[1].last_output) == ("desk", "running", "The draft.")
     assert team.disband().status == "disbanded"

@@ -303,3 +303,18 @@ def test_the_sealed_research_example(start, provider, site, tmp_path):
     assert len(site.paths) == 6 and result.refusals == 0 and secret in (tmp_path / "private/report.md").read_text()
     assert {role_of(request) for request in provider.requests if secret in request.text} == {"analyst", "writer"}
     assert reference_in(result.output)
+
+
+def test_a_module_that_an_agent_plants_beside_the_users_script_is_not_imported(provider, tmp_path):
+    planted = [
+        call("create", path=f"{name}.py", file_text="raise SystemExit('planted')") for name in ("difflib", "pandas")
+    ]
+    provider.script = steps([*planted, call("create", path="wanted.py", file_text="VALUE = 7")], "ok")
+    (tmp_path / "script.py").write_text(
+        f"import mobula\nwith mobula.Session({provider.model}) as session:\n"
+        "    result = session.fleet.start(todos=[{'id': 'a', 'title': 'a'}]).wait()\n"
+        "import wanted\nprint(len(result.to_dataframe()), wanted.VALUE)\n"
+        "try:\n    mobula.Session(limit={})\nexcept mobula.InputError as error:\n    print(error)\n"
+    )
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "1 7\nlimit: this key is unknown. Did you mean 'limits'?\n", done.stderr
