@@ -42,7 +42,10 @@ async def autogen(workload: Workload, url: str) -> list[str]:
         agent = AssistantAgent(todo.id, client, tools=[lookup], max_tool_iterations=_STEPS)
         return (await agent.run(task=todo.prompt)).messages[-1].content
 
-    return await by_hand(workload, answer)
+    try:
+        return await by_hand(workload, answer)
+    finally:
+        await client.close()
 
 
 async def openai_agents(workload: Workload, url: str) -> list[str]:
@@ -50,13 +53,14 @@ async def openai_agents(workload: Workload, url: str) -> list[str]:
     from openai import AsyncOpenAI
 
     set_tracing_disabled(True)  # by default it sends traces to OpenAI
-    model = OpenAIChatCompletionsModel("paced", AsyncOpenAI(base_url=url, api_key="none"))
-    agent = Agent(name="worker", tools=[function_tool(lookup)], model=model)
+    client = AsyncOpenAI(base_url=url, api_key="none")
+    agent = Agent(name="worker", tools=[function_tool(lookup)], model=OpenAIChatCompletionsModel("paced", client))
 
     async def answer(todo: Todo) -> str:
         return (await Runner.run(agent, todo.prompt, max_turns=_STEPS)).final_output
 
-    return await by_hand(workload, answer)
+    async with client:
+        return await by_hand(workload, answer)
 
 
 class Answers(TypedDict):
