@@ -86,6 +86,8 @@ class Keeper:
     async def stop(self) -> None:
         if self._process.stdin:
             self._process.stdin.close()
+        else:
+            self._process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             await in_thread(self._process.wait, 5)
         self._process.kill()
@@ -160,11 +162,15 @@ async def up(address: str | None, environment: dict[str, str]) -> bool:
     with lock:
         if await standing():
             return False
-        socket = await Keeper(address, environment, stay=True).ready()
-        _note().write_text(socket)
-        link = await connect(socket, Link())
-        await link.call(p.Ping())
-        link.close()
+        keeper = Keeper(address, environment, stay=True)
+        try:
+            link = await connect(await keeper.ready(), Link())
+            await link.call(p.Ping())
+            link.close()
+            _note().write_text(keeper.socket)
+        except BaseException:  # an interrupt too: nobody could find it to take it down
+            await keeper.stop()
+            raise
         return True
 
 

@@ -38,7 +38,7 @@ class _Guard:
 def _is_for_mobula(frame: FrameType | None) -> bool:
     """Whether the nearest caller that is no library is mobula."""
     while frame:
-        module, file = frame.f_globals.get("__name__", ""), frame.f_code.co_filename
+        module, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
         if module.startswith("mobula."):
             return module != "mobula.runtime.tools.shipping"  # which imports the tools that the user named
         if "-packages" not in file and module.partition(".")[0] not in sys.stdlib_module_names:
