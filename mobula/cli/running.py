@@ -21,6 +21,7 @@ from mobula.runtime.grants import as_models
 from mobula.runtime.jobfile import JobFile
 from mobula.runtime.owner.setup import Code, Setup, anchored
 from mobula.runtime.parsing import parse
+from mobula.runtime.processes import stop_signals
 from mobula.runtime.store import RunFolder
 from mobula.runtime.views.result import Result, read_result
 
@@ -101,9 +102,8 @@ def _start(args: Namespace, job: spec.Job, file: JobFile | None = None, plan: bo
 
 def _follow(args: Namespace, session: Session, progress: Progress, start: Callable[[], Handle]) -> int:
     """Show the run until it ends, and print its result. The first interrupt pauses it; a second ends at once."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup still works
-            signal.signal(number, signal.default_int_handler)
+    for number in stop_signals():
+        signal.signal(number, signal.default_int_handler)
     interrupted = False
     result: Result
     try:

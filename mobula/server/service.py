@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import signal
 import socket
 import time
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from mobula.policies.errors import InputError, MobulaError
 from mobula.runtime import store
 from mobula.runtime.link import socket_folder
 from mobula.runtime.owner.setup import Setup
+from mobula.runtime.processes import stop_signals
 from mobula.server import orders
 from mobula.server.bodies import Refusal
 from mobula.server.holder import Holder
@@ -58,9 +58,8 @@ class Service:
         """Serve until a signal comes, then pause the runs. Returns the signal's number."""
         loop, folder = asyncio.get_running_loop(), socket_folder()
         signals: asyncio.Queue[int] = asyncio.Queue()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup still works
-                loop.add_signal_handler(number, signals.put_nowait, number)
+        for number in stop_signals():
+            loop.add_signal_handler(number, signals.put_nowait, number)
         desk = os.path.join(folder, "orders")
         clusters = background().clusters = _OneCluster(address, ("mobula.server.keeper", desk, host, str(port)))
         listener = await orders.take(desk, self._fulfil)

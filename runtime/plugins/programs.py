@@ -3,10 +3,11 @@
 import asyncio
 import os
 import re
-import signal
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import cast
+
+from mobula.runtime.processes import kill_tree
 
 LARGEST_OUTPUT = 4 << 20
 _DRAIN_SECONDS = 1.0
@@ -68,7 +69,7 @@ async def run(argv: Sequence[str], stdin: bytes, cwd: str, env: Mapping[str, str
         stdout, stderr = (stream.decode("utf-8-sig", "replace").strip() for stream in output.streams.values())
         return transport.get_returncode() or 0, stdout, stderr
     except BaseException:
-        _kill_tree(transport.get_pid())
+        kill_tree(transport.get_pid())
         await _drain(output)
         raise
     finally:
@@ -80,16 +81,3 @@ async def _drain(output: _Output) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(_DRAIN_SECONDS):
             await output.drained.wait()
-
-
-def _kill_tree(pid: int) -> None:
-    import psutil
-
-    descendants = []
-    with suppress(psutil.Error):
-        descendants = psutil.Process(pid).children(recursive=True)  # some may have left the group
-    with suppress(OSError):
-        os.killpg(pid, signal.SIGKILL)
-    for process in descendants:
-        with suppress(psutil.Error):
-            process.kill()

@@ -11,6 +11,7 @@ from typing import Any, overload
 
 from mobula.policies.errors import InputError, suggest
 from mobula.policies.levels import Level
+from mobula.runtime.processes import kill_tree
 from mobula.runtime.threads import in_thread
 from mobula.runtime.tools.base import Access, Arguments, Outcome, ToolError, ToolSpec
 
@@ -122,11 +123,6 @@ def _as_text(value: object) -> str:
 
 def _kill_children_of(thread: threading.Thread) -> None:
     """A thread cannot be stopped, but on Linux the processes that it started can."""
-    import psutil
-
     with contextlib.suppress(OSError):
         for pid in Path(f"/proc/self/task/{thread.native_id}/children").read_text().split():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                child = psutil.Process(int(pid))
-                for process in (*child.children(recursive=True), child):
-                    process.kill()
+            kill_tree(int(pid))

@@ -2,11 +2,12 @@
 
 import os
 import select
-import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from threading import Event
+
+from mobula.runtime.processes import kill_group, kill_tree
 
 MAX_COMMAND = 120_000  # bytes; Linux takes 128 KiB in one variable
 _HEAD, _TAIL = 6_000, 14_000  # bytes of output; a failure's cause is more often at the end
@@ -42,7 +43,7 @@ def run(
             while not stop.is_set():
                 ended = process.poll() is not None  # something in the background may still hold the pipe
                 if ended:
-                    _kill_group(process.pid)
+                    kill_group(process.pid)
                 if not poller.poll(0 if ended else _POLL_MILLISECONDS):
                     if ended:
                         break
@@ -55,25 +56,10 @@ def run(
                         process.wait(_POLL_MILLISECONDS / 1000)
                         break
             else:
-                _kill_descendants(process.pid)
+                kill_tree(process.pid)
                 raise InterruptedError
         finally:
-            _kill_group(process.pid)
+            kill_group(process.pid)
     if dropped:
         output[_HEAD:_HEAD] = f"\n[{dropped:,} bytes of output left out]\n".encode()
     return output.decode(errors="replace"), process.returncode if process.returncode >= 0 else 128 - process.returncode
-
-
-def _kill_group(leader: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
-
-
-def _kill_descendants(pid: int) -> None:
-    """Also those that left the group."""
-    import psutil
-
-    with suppress(psutil.Error):
-        for child in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                child.kill()
