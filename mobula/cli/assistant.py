@@ -9,7 +9,7 @@ from contextlib import redirect_stdout
 
 from msgspec.structs import replace
 
-from mobula.cli.running import setup_of
+from mobula.cli.options import setup_of
 from mobula.cli.terminal import say
 from mobula.policies.errors import InputError
 from mobula.policies.levels import Level

@@ -1,6 +1,7 @@
 """The command that serves the HTTP API and the page."""
 
 import asyncio
+import functools
 import importlib.util
 import os
 import re
@@ -8,7 +9,7 @@ import secrets
 import signal
 from argparse import Namespace
 
-from mobula.cli.running import setup_of
+from mobula.cli.options import setup_of
 from mobula.cli.terminal import say
 from mobula.policies.errors import InputError
 from mobula.runtime import spec
@@ -38,13 +39,10 @@ def serve(args: Namespace) -> int:
 
 
 def _setup(args: Namespace) -> Setup:
-    said: set[str] = set()
-
+    @functools.cache
     def notify(text: str) -> None:
         """Each run reads the configuration anew, and would repeat its warnings."""
-        if text not in said:
-            said.add(text)
-            say(f"mobula: {text}")
+        say(f"mobula: {text}")
 
     file = JobFile(args.config) if args.config else None
     job = file.job if file else spec.Job()
