@@ -176,13 +176,11 @@ class Supervisor:
         raise InputError(f"This run has no fleet or team {work_id!r}.")
 
     def _mail(self, mail: p.Mail) -> None:
-        run, wanted = self.run, (mail.role or "").strip().casefold()
+        run = self.run
         if mail.key in run.state.mail_keys:
             return
         teams = [self._work(mail.team)] if mail.team else sorted(run.teams.running(), key=lambda t: -t.started_seq)
-        named = [
-            t for t in teams if isinstance(t, Team) and any(m.name.casefold() == wanted for m in run.teams.members(t))
-        ]
+        named = [t for t in teams if isinstance(t, Team) and run.teams.with_role(t, mail.role)]
         team = next(iter(named or teams), None)
         if not isinstance(team, Team):
             raise InputError("This run has no team that is running.")

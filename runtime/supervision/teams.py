@@ -31,6 +31,10 @@ class Teams:
     def members(self, team: Team) -> list[Session]:
         return [self._run.state.sessions[member] for member in team.sessions]
 
+    def with_role(self, team: Team, role: str | None) -> Session | None:
+        wanted = (role or "").strip().casefold()
+        return next((member for member in self.members(team) if member.name.casefold() == wanted), None)
+
     def lead(self, team: Team) -> Session:
         return self._run.state.sessions[str(team.head)]
 
@@ -60,8 +64,8 @@ class Teams:
         if team.status != "running":
             raise InputError(f"The team is {team.status}, and takes no mail.")
         wanted, members = (role or "").strip().casefold(), self.members(team)
-        found = [m for m in members if m.name.casefold() == wanted] or [m for m in members if m.id == wanted]
-        member = (found[0] if found else None) if wanted else self.lead(team)
+        found = self.with_role(team, role) or next((m for m in members if m.id == wanted), None)
+        member = found if wanted else self.lead(team)
         if not member or member.ended == "failed":
             reachable = listing(m.name for m in members if m.ended != "failed")
             raise InputError(f"{role!r} {'has failed' if member else 'is no member'}. You can reach: {reachable}.")

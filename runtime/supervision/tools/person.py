@@ -26,7 +26,7 @@ def _users_words(caller: Caller, answer: r.ApprovalAnswered) -> str:
 async def request_declassify(caller: Caller, args: Arguments) -> str:
     run, session = caller.run, caller.session
     team = run.teams.of(session)
-    is_role = team and any(args["to"].strip().casefold() == m.name.casefold() for m in run.teams.members(team))
+    is_role = team and run.teams.with_role(team, args["to"])
     receiver = run.teams.recipient(team, args["to"]) if team and is_role else None
     to = run.grants.clearance(receiver.grant) if receiver else level_named(args["to"])
     stored = run.flows.stored(args["text"])
