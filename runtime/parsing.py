@@ -10,6 +10,7 @@ import msgspec
 from msgspec import inspect as types
 
 from mobula.policies.errors import InputError, suggest
+from mobula.policies.text import encodable
 
 Parsed = TypeVar("Parsed")
 
@@ -105,7 +106,7 @@ def _text(value: Any, kind: types.StrType) -> str:
         raise InputError("this cannot be empty.")
     if kind.max_length and len(value) > kind.max_length:
         raise InputError(f"this has {len(value)} characters, and may have {kind.max_length}.")
-    return value if value.isascii() and type(value) is str else value.encode(errors="replace").decode()
+    return value if value.isascii() and type(value) is str else encodable(value)
 
 
 def _number(value: Any, kind: types.IntType | types.FloatType) -> float:

@@ -4,6 +4,8 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
+from mobula.policies.text import clipped
+
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -12,8 +14,7 @@ def harmless(text: str) -> str:
 
 
 def one_line(text: str, most: int = 300) -> str:
-    line = harmless(" ".join(text[: 4 * most].split()))
-    return line if len(line) <= most else f"{line[: most - 1]}…"
+    return clipped(harmless(" ".join(text[: 4 * most].split())), most)
 
 
 def say(text: str) -> None:

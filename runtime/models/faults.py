@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from mobula.policies.text import clipped
 from mobula.runtime.models.base import Fault, ModelError
 
 _QUOTA = re.compile(r"insufficient[_ ](quota|balance|credits)|credit balance|billing_|usage limits", re.I)
@@ -105,4 +106,4 @@ def without_key(text: str, key: str | None) -> str:
 def one_line(text: str, most: int = 500) -> str:
     """Text from elsewhere, made short and safe for a terminal."""
     line = " ".join("".join(char if char.isprintable() else " " for char in text[: 4 * most]).split())
-    return line if len(line) <= most else line[: most - 1] + "…"
+    return clipped(line, most)

@@ -15,6 +15,7 @@ from mobula.policies.errors import InputError, listing, suggest
 from mobula.policies.levels import Level
 from mobula.policies.paths import PathLabels, escape
 from mobula.policies.rules import Rules
+from mobula.policies.text import encodable
 from mobula.runtime import store
 from mobula.runtime.grants import BUILT_IN_TOOLS, as_models
 from mobula.runtime.intake import Intake, at
@@ -25,7 +26,7 @@ from mobula.runtime.settings import Settings
 from mobula.runtime.spec import Agent, Config, Model, ModelChoice
 from mobula.runtime.tools.shipping import Shipment
 from mobula.runtime.workspace import sandbox
-from mobula.runtime.workspace.files import Workspace, printable
+from mobula.runtime.workspace.files import Workspace
 from mobula.runtime.workspace.imports import guard_imports
 
 if TYPE_CHECKING:
@@ -172,7 +173,7 @@ class Setup:
         """The user's environment as tools, hooks and clusters get it: without the models' keys."""
         keys = {*endpoints.keys_among(self._named), *endpoints.KEY_VARIABLES, "RAY_AUTH_TOKEN", "MOBULA_TOKEN"}
         keys.add("RAY_JOB_CONFIG_JSON_ENV_VAR")  # which repeats the variables of a job from `ray job submit`
-        return {printable(name): printable(value) for name, value in os.environ.items() if name not in keys}
+        return {encodable(name): encodable(value) for name, value in os.environ.items() if name not in keys}
 
     def intake(self) -> Intake:
         self.settings.variables = sorted(self._named)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from mobula.policies.errors import InputError, suggest
 from mobula.runtime.plugins.aliases import split_tools
 from mobula.runtime.plugins.base import Skill
-from mobula.runtime.plugins.files import Folder, encodable, fold
+from mobula.runtime.plugins.files import Folder, fold, well_formed
 from mobula.runtime.spec import Agent
 
 DEEPEST_FOLDER = 4
@@ -53,7 +53,7 @@ def _read_agent(folder: Folder, path: str) -> AgentFile:
         tools = [*(["*"] if tools is None else tools), *(f"!{name}" for name in withheld)]
     model = _field(fields, "model", str | list[str], "a name or a list of names")
     agent = Agent(
-        id=encodable(re.sub(r"(\.agent)?\.md$", "", os.path.basename(path), flags=re.IGNORECASE)),
+        id=well_formed(re.sub(r"(\.agent)?\.md$", "", os.path.basename(path), flags=re.IGNORECASE)),
         description=_text(fields, "description"),
         prompt=folder.rooted(prompt),
         tools=tools,
@@ -86,7 +86,7 @@ def _read_skill(folder: Folder, path: str) -> Skill:
     from mobula.runtime.plugins.frontmatter import split
 
     fields, text = split(folder.text(path))
-    home = encodable(os.path.dirname(path))
+    home = well_formed(os.path.dirname(path))
     name = _text(fields or {}, "name") or os.path.basename(home).strip(".") or folder.name
     if not folder.is_plugin:
         text += f"\n\nPaths in this skill are relative to {home}/."
@@ -105,7 +105,7 @@ def given_agent(given: Agent | Mapping[str, Any]) -> Agent:
     for key, value in given.items():
         if fold(key) not in keys:
             raise InputError(f"Unknown key. {suggest(str(key), Agent.__struct_fields__)}", (str(key),))
-        fields[keys[fold(key)]] = encodable(value) if type(value) is str else value
+        fields[keys[fold(key)]] = well_formed(value) if type(value) is str else value
     if isinstance(fields.get("tools"), str):
         fields["tools"] = split_tools(fields["tools"])
     try:

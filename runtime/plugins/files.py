@@ -16,14 +16,14 @@ LARGEST_FILE = 1 << 20
 ROOT_VARIABLES = ("PLUGIN_ROOT", "COPILOT_PLUGIN_ROOT", "CLAUDE_PLUGIN_ROOT")
 
 
-def encodable(text: str) -> str:
-    """Escapes in JSON and YAML, and file names, can hold half a surrogate pair, which UTF-8 cannot."""
+def well_formed(text: str) -> str:
+    """Joins the surrogate pairs that escapes in JSON and YAML spell, and replaces lone halves, which UTF-8 lacks."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def plain_json(value: Any) -> Any:
     """A copy that holds only what JSON and UTF-8 can."""
-    return json.loads(encodable(json.dumps(value, ensure_ascii=False)))
+    return json.loads(well_formed(json.dumps(value, ensure_ascii=False)))
 
 
 def folded(mapping: dict[str, Any]) -> dict[str, Any]:
@@ -85,7 +85,7 @@ class Folder(Struct):
     def rooted(self, text: str) -> str:
         """The text with the plugin's folder in place of the variables that stand for it."""
         for variable in ROOT_VARIABLES if self.is_plugin else ():
-            text = text.replace(f"${{{variable}}}", encodable(self.root))
+            text = text.replace(f"${{{variable}}}", well_formed(self.root))
         return text
 
     def report(self, path: str, message: str) -> None:

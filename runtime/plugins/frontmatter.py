@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from mobula.policies.errors import InputError
-from mobula.runtime.plugins.files import encodable, fold, folded, plain_json
+from mobula.runtime.plugins.files import fold, folded, plain_json, well_formed
 
 LARGEST_HEADER = 1 << 16
 _OPENING = re.compile(r"\s*---[^\S\n]*\n")
@@ -21,7 +21,7 @@ class _Loader(yaml.BaseLoader):
     def construct_scalar(self, node: Any) -> Any:
         if node.style is None and node.value in ("", "~", "null"):
             return None
-        return encodable(super().construct_scalar(node))
+        return well_formed(super().construct_scalar(node))
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):  # a few nested aliases can stand for gigabytes

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from mobula.policies.errors import InputError
 from mobula.runtime.plugins import dialects, programs
 from mobula.runtime.plugins.base import HookAnswer, HookCall
-from mobula.runtime.plugins.files import encodable, plain_json
+from mobula.runtime.plugins.files import plain_json, well_formed
 from mobula.runtime.plugins.hookfile import TIMEOUT_SECONDS, HookCommand, event_named
 from mobula.runtime.threads import call_back
 
@@ -106,7 +106,7 @@ class Hooks:
                 cause, detail = f"failed with {type(error).__name__}", str(error)
         summary = f"The {_describe(hook, call)} {cause}"
         if call.event == "preToolUse":
-            return HookAnswer("deny", encodable(f"{summary}: {detail}" if detail else f"{summary}."))
+            return HookAnswer("deny", well_formed(f"{summary}: {detail}" if detail else f"{summary}."))
         log.warning("%s, and was passed over.", summary)  # without the detail: logs hold no content
         return HookAnswer()
 
@@ -124,7 +124,7 @@ class Hooks:
             self._env | {"CLAUDE_PLUGIN_DATA": _data_folder(hook.plugin)} | programs.import_guard(hook.argv) | hook.env
         )
         cwd = os.path.join(self._workspace, hook.cwd)
-        status, stdout, stderr = await programs.run(hook.argv, encodable(stdin).encode(), cwd, env)
+        status, stdout, stderr = await programs.run(hook.argv, well_formed(stdin).encode(), cwd, env)
         if status == 2 and hook.claude:
             return dialects.read_output(call.event, {"decision": "block", "reason": stderr})
         if status:

@@ -14,7 +14,7 @@ from mobula.runtime.plugins.aliases import translate
 from mobula.runtime.plugins.base import Skill
 from mobula.runtime.plugins.builtin import BUILT_IN
 from mobula.runtime.plugins.definitions import AgentFile, given_agent, read_agents, read_skills
-from mobula.runtime.plugins.files import Folder, encodable, fold, folded
+from mobula.runtime.plugins.files import Folder, fold, folded, well_formed
 from mobula.runtime.plugins.hookfile import HookCommand, read_hooks
 from mobula.runtime.spec import Agent
 
@@ -86,7 +86,7 @@ class _Loader:
                     self.found.instructions = (text, folder.level("AGENTS.md"))
 
     def read_plugin(self, root: str) -> None:
-        plugin = _Plugin(Folder(root, encodable(os.path.basename(root)), self.found.problems))
+        plugin = _Plugin(Folder(root, well_formed(os.path.basename(root)), self.found.problems))
         folder = plugin.folder
         files = {file.path: file for path in plugin.paths("agents") for file in read_agents(folder, path)}
         self.files += files.values()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from mobula.policies.errors import InputError, MobulaError
 from mobula.policies.levels import Level
-from mobula.runtime.plugins.files import encodable
+from mobula.runtime.plugins.files import well_formed
 from mobula.runtime.plugins.mcp_entry import Entry, read_entry
 from mobula.runtime.plugins.names import mcp_tool_name
 from mobula.runtime.plugins.programs import scripts_in
@@ -166,4 +166,4 @@ def _text(result: "CallToolResult") -> str:
 
 def _clip(text: str) -> str:
     note = f"\n[{len(text) - LONGEST_RESULT} more characters are not shown]" if len(text) > LONGEST_RESULT else ""
-    return encodable(text[:LONGEST_RESULT]) + note
+    return well_formed(text[:LONGEST_RESULT]) + note

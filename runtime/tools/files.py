@@ -12,9 +12,10 @@ from threading import Event
 from typing import BinaryIO
 
 from mobula.policies.levels import Level, may_flow
+from mobula.policies.text import encodable
 from mobula.runtime.tools.base import Access, Arguments, Outcome, Refused, Runner, ToolError
 from mobula.runtime.tools.threads import threaded
-from mobula.runtime.workspace.files import Workspace, printable
+from mobula.runtime.workspace.files import Workspace
 from mobula.runtime.workspace.reach import Reach, draft, label_setting
 from mobula.runtime.workspace.tree import join, open_file
 from mobula.runtime.workspace.turns import Write, turn
@@ -136,7 +137,7 @@ def _opened(reach: Reach, path: str, rel: str, via: Level, flags: int) -> Iterat
     except (FileNotFoundError, NotADirectoryError):
         raise ToolError(f"There is no file {path}. Check the path, which starts at the workspace.", level) from None
     except OSError as error:
-        raise ToolError(printable(f"Cannot use {path}: {error.strerror}."), level) from None
+        raise ToolError(encodable(f"Cannot use {path}: {error.strerror}."), level) from None
 
 
 def _turn(reach: Reach, rel: str, level: Level, stop: Event) -> AbstractContextManager[object]:

@@ -7,11 +7,12 @@ from threading import Event
 
 from mobula.policies.errors import listing
 from mobula.policies.levels import Level
+from mobula.policies.text import encodable
 from mobula.runtime.tools.base import Access, Arguments, Outcome, Refused, Runner, ToolError
 from mobula.runtime.tools.threads import threaded
 from mobula.runtime.workspace import dotgit, host, process, sandbox, toolchains
 from mobula.runtime.workspace.confinement import Confinement
-from mobula.runtime.workspace.files import Workspace, printable
+from mobula.runtime.workspace.files import Workspace
 from mobula.runtime.workspace.gitview import GitView
 from mobula.runtime.workspace.ignores import ignored_folders
 from mobula.runtime.workspace.layout import Layout, Mode, Mount
@@ -122,4 +123,4 @@ def _outcome(
     output: str, code: int, level: Level, notes: list[str] | None = None, remedy: str | None = None
 ) -> Outcome:
     lines = [output.rstrip("\n"), *(f"[{note}]" for note in notes or ()), f"Exit code: {code}"]
-    return Outcome(printable("\n".join(filter(None, lines))), level, failed=code != 0, remedy=remedy)
+    return Outcome(encodable("\n".join(filter(None, lines))), level, failed=code != 0, remedy=remedy)

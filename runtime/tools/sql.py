@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from mobula.policies.errors import listing
+from mobula.policies.text import encodable
 from mobula.runtime.tools import sql_engine
 from mobula.runtime.tools.base import ToolError
 from mobula.runtime.tools.sql_engine import COLUMNS, UNREAD, Rejected
@@ -122,7 +123,7 @@ def execute(query: str, rows: Sequence[Row], scratch: bytes | None) -> Executed:
             raise Rejected(f"The query is longer than {MAX_QUERY:,} characters. Split it over several calls.")
         if "\0" in query:
             raise Rejected("The query holds a NUL character. Remove it.")
-        text, cells, deleted, deps, scratch = _engine.run(query.encode(errors="replace").decode(), scratch, supply)
+        text, cells, deleted, deps, scratch = _engine.run(encodable(query), scratch, supply)
         changed = _changed(rows, cells, set(deleted), deps, read) if cells or deps is not None else []
     except Rejected as error:
         hint = f" {_SHAPE}" if "column" in str(error) or "no such table" in str(error) else ""

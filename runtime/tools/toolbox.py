@@ -5,6 +5,7 @@ import functools
 import importlib
 
 from mobula.policies.levels import Level
+from mobula.policies.text import encodable
 from mobula.runtime.link import describe_bug
 from mobula.runtime.protocol import Equip
 from mobula.runtime.tools.base import Access, Arguments, Outcome, Runner, ToolError
@@ -44,7 +45,7 @@ class Toolbox:
         if len(outcome.text) > MAX_OUTCOME:
             outcome.text = f"{outcome.text[:MAX_OUTCOME]}\n[Cut: a result has at most {MAX_OUTCOME:,} characters.]"
         if not outcome.text.isascii():
-            outcome.text = outcome.text.encode(errors="replace").decode()
+            outcome.text = encodable(outcome.text)
         return outcome
 
     def _load(self, tool: str) -> Runner:

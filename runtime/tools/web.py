@@ -11,6 +11,7 @@ from yarl import URL
 
 from mobula.policies.addresses import DomainLabels, is_public
 from mobula.policies.levels import Level, may_flow
+from mobula.policies.text import encodable
 from mobula.runtime.spec import Policy
 from mobula.runtime.tools.base import Access, Arguments, Outcome, Refused, Runner, ToolError
 
@@ -110,7 +111,7 @@ def _page(response: aiohttp.ClientResponse, body: bytes, arguments: Arguments, l
         raise ToolError(f"The page cannot be turned into text: {error}.", level) from None
     start = max(arguments.get("start_index", 0), 0)
     end = start + min(max(arguments.get("max_length", 5000), 1), MAX_LENGTH)
-    shown = text[start:end].encode(errors="replace").decode() or f"[Nothing here: the page has {len(text)} characters.]"
+    shown = encodable(text[start:end]) or f"[Nothing here: the page has {len(text)} characters.]"
     if end < len(text):
         shown += f"\n[Cut. To go on, fetch it with start_index {end}. It has {len(text)} characters.]"
     elif len(body) > MAX_BYTES:

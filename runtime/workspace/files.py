@@ -11,6 +11,7 @@ from mobula.policies.errors import InputError
 from mobula.policies.levels import Level, may_flow
 from mobula.policies.paths import PathLabels
 from mobula.policies.patterns import Cursor, alternatives, parse
+from mobula.policies.text import encodable
 from mobula.runtime.spec import Policy
 from mobula.runtime.workspace import host
 from mobula.runtime.workspace.tree import Tree, inside, join
@@ -62,8 +63,8 @@ class Workspace:
                 if is_folder and (below := cursor.enter(name)).ahead:
                     waiting.append((rel, below))
                 if cursor.matching(name, is_folder) and may_flow(level := self.labels.name(rel, is_folder), ceiling):
-                    if printable(rel) != rel:
-                        raise InputError(f"The name {printable(rel)!r} is not UTF-8. Rename it, or narrow the pattern.")
+                    if encodable(rel) != rel:
+                        raise InputError(f"The name {encodable(rel)!r} is not UTF-8. Rename it, or narrow the pattern.")
                     found.append((rel, level if is_folder else max(level, self.labels.file(rel))))
         return sorted(found)
 
@@ -73,7 +74,7 @@ class Workspace:
             tracked = os.fsdecode(host.git(self.root, "ls-files", "-z")).split("\0")[:-1]
         except (OSError, subprocess.CalledProcessError):
             return []
-        return [printable(rel) for rel in tracked if self.labels.is_secret(rel)]
+        return [encodable(rel) for rel in tracked if self.labels.is_secret(rel)]
 
     def relative(self, absolute: str) -> str | None:
         """An absolute path as seen from the workspace, going by its spelling alone."""
@@ -99,8 +100,3 @@ _ALWAYS_HIDDEN = re.compile(rf"(?:^|/)(?:\.git(?:/|\Z)|\.mobula-partial|{re.esca
 def _covering(paths: set[str]) -> re.Pattern[str]:
     choices = (rf"{re.escape(path)}(?:/|\Z)" if path else "" for path in paths)
     return re.compile("|".join(choices) if paths else "(?!)", re.IGNORECASE)
-
-
-def printable(text: str) -> str:
-    """Text that encodes as UTF-8, although it may hold a file name that does not."""
-    return text.encode(errors="replace").decode()

@@ -11,8 +11,9 @@ from typing import BinaryIO
 
 from mobula.policies.levels import Level, may_flow
 from mobula.policies.paths import escape, owns
+from mobula.policies.text import encodable
 from mobula.runtime.tools.base import Access, Refused, ToolError
-from mobula.runtime.workspace.files import DRAFT_PREFIX, Workspace, printable
+from mobula.runtime.workspace.files import DRAFT_PREFIX, Workspace
 from mobula.runtime.workspace.tree import join, lineage
 
 MAX_PATH = 4096
@@ -20,7 +21,7 @@ MAX_LINKS = 40
 
 
 def label_setting(rel: str, level: Level) -> str:
-    return printable(f"policy.paths: {{{json.dumps('/' + escape(rel) if rel else '**', ensure_ascii=False)}: {level}}}")
+    return encodable(f"policy.paths: {{{json.dumps('/' + escape(rel) if rel else '**', ensure_ascii=False)}: {level}}}")
 
 
 class Reach:
@@ -101,7 +102,7 @@ class Reach:
             raise Refused(
                 f"{path} is not one of your todo's files ({', '.join(self.access.files)}). "
                 "Write only those, and describe any other change in your answer.",
-                f"Add {printable(escape(rel))!r} to the todo's files.",
+                f"Add {encodable(escape(rel))!r} to the todo's files.",
             )
         if not may_flow(taint, self.labels.folder(rel) if folder else self.labels.file(rel)):
             raise Refused(
