@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from mobula.policies.errors import MobulaError
 from mobula.runtime.workspace.folder import Folder, Manifest, Version, differing, names
-from mobula.runtime.workspace.gitstore import GitStore, has_markers, locked
+from mobula.runtime.workspace.gitstore import GitStore, has_markers
 from mobula.runtime.workspace.merging import Resolution, resolve
 from mobula.runtime.workspace.moves import Change, move
-from mobula.runtime.workspace.records import load, save
+from mobula.runtime.workspace.records import load, locked, save
 
 Rule = Callable[[str], bool]
 _ATTEMPTS = 5

@@ -4,7 +4,6 @@ Git never reads or writes a working file here: contents pass through pipes, so n
 can change a byte. It sees no configuration but ours.
 """
 
-import fcntl
 import os
 import re
 import shutil
@@ -18,23 +17,11 @@ from typing import IO
 
 from mobula.policies.errors import MobulaError
 from mobula.runtime.workspace.folder import Folder, Manifest, Stamps, Version, blob_id, is_plain, parents
-from mobula.runtime.workspace.records import load, save
+from mobula.runtime.workspace.records import load, locked, save
 
 _SETTINGS = ("core.quotePath=false", "core.protectNTFS=false", "core.attributesFile=", "pack.compression=1")
 _MAX_SECONDS = 600
 _MARKERS = (b"<<<<<<< this todo", b">>>>>>> the workspace")
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Keep other threads and processes out, and give a failure of the file system a message for the user."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield
-    except OSError as error:
-        raise MobulaError(f"Could not read or write files: {error}. Check permissions and free space.") from error
 
 
 def has_markers(data: bytes) -> bool:

@@ -1,12 +1,17 @@
-"""Small files of state that are replaced whole, so that a kill leaves the old one or the new one."""
+"""Small files of state, and their locks. Each is replaced whole, so that a kill leaves the old one or the new one."""
 
+import fcntl
 import json
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+
+from mobula.policies.errors import MobulaError
 
 T = TypeVar("T")
 
@@ -22,3 +27,15 @@ def save(path: Path, value: object) -> None:
         file.flush()
         os.fsync(file.fileno())
     os.replace(file.name, path)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other threads and processes out, and give a failure of the file system a message for the user."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+    except OSError as error:
+        raise MobulaError(f"Could not read or write files: {error}. Check permissions and free space.") from error

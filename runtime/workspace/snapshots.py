@@ -7,9 +7,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from mobula.runtime.workspace.folder import Manifest, differing, names, parents
-from mobula.runtime.workspace.gitstore import GitStore, locked
+from mobula.runtime.workspace.gitstore import GitStore
 from mobula.runtime.workspace.moves import Change, move
-from mobula.runtime.workspace.records import load, save
+from mobula.runtime.workspace.records import load, locked, save
 
 
 class Undone(Struct):
