@@ -27,6 +27,6 @@ async def tell(folder: RunFolder, request: p.Mail | p.Answer | p.End) -> str | N
         raise MobulaError(f"The run {folder.id} is live, but its supervisor does not answer.") from None
     if isinstance(request, p.Mail):
         raise InputError(f"The run {folder.id} is not live, so it takes no messages. If it is paused, resume it first.")
-    from mobula.runtime.supervision.supervisor import amend
+    from mobula.runtime.supervision.stored import amend
 
     return await amend(folder, request)

@@ -235,10 +235,13 @@ class Fleets:
 
     async def _check_unled(self, fleet: Fleet, command: str) -> None:
         run, ceiling = self._run, fleet.grant.ceiling
+        schedule = self._schedules.get(fleet.id)
         workers = [run.state.sessions[worker].taint for worker in fleet.sessions]
         outcome = await run.workspace.check_unled(command, max([fleet.level, *workers]), ceiling)
         self._checking.discard(fleet.id)
-        if outcome.failed:
+        if self._schedules.get(fleet.id) is not schedule:  # it was retried meanwhile, so this result is outdated
+            self._dispatch(fleet)
+        elif outcome.failed:
             reason = f"The check `{command}` failed:\n{outcome.text[-2000:]}"
             run.sessions.end_work(fleet, "failed", reason, max(outcome.level, fleet.level))
         else:
