@@ -12,7 +12,7 @@ def summary(result: Result) -> str:
     counts = Counter(todo.status for todo in result.todos)
     facts = [
         *(f"{count} {status.replace('_', ' ')}" for status, count in counts.items()),
-        f"{usage.model_calls} model calls",
+        f"{usage.model_calls:,} model call{'s' * (usage.model_calls != 1)}",
         tokens,
         *([f"${usage.cost_usd:.4f}"] if usage.cost_usd else []),
         *([f"{result.refusals} refused"] if result.refusals else []),

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 import ray
+from ray._private.ray_constants import DEFAULT_DASHBOARD_AGENT_LISTEN_PORT
 from support.provider import Provider, hang
 from support.scripts import wait_for
 
@@ -28,6 +29,10 @@ def test_it_listens_only_on_loopback_and_starts_nothing_that_calls_out(tmp_path)
     home.mkdir()
     variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     variables |= {"HOME": str(home), "OPENAI_API_KEY": KEY, "TPU_DEVICE_PLUGIN_ADDR": "127.0.0.1:9"}
+    # Its agent serves gRPC and, unless the cluster that other tests share has that fixed port, HTTP.
+    agent_ports = 1 + all(
+        c.laddr.port != DEFAULT_DASHBOARD_AGENT_LISTEN_PORT for c in psutil.net_connections() if c.status == "LISTEN"
+    )
     with Provider(lambda request: hang()) as provider:
         (tmp_path / "job.json").write_text(json.dumps({"model": provider.model, "prompt": "Hello."}))
         with subprocess.Popen([sys.executable, "-m", "mobula", "run", tmp_path / "job.json"], env=variables) as owner:
@@ -35,7 +40,7 @@ def test_it_listens_only_on_loopback_and_starts_nothing_that_calls_out(tmp_path)
                 assert wait_for(lambda: provider.requests or owner.poll()) == provider.requests
                 processes = psutil.Process(owner.pid).children(recursive=True)
                 agent = wait_for(lambda: _named(processes, "ray::DashboardAgent") or _named(processes, "/agent.py"))
-                wait_for(lambda: sum(c.status == "LISTEN" for c in agent.net_connections()) >= 2)  # gRPC and HTTP
+                wait_for(lambda: sum(c.status == "LISTEN" for c in agent.net_connections()) >= agent_ports)
                 commands = [" ".join(process.cmdline()).strip() for process in processes]
                 sockets = [socket for process in processes for socket in process.net_connections()]
                 raylet = _named(processes, "/raylet ")
