@@ -53,7 +53,8 @@ with mobula.Session(model=json.loads(sys.argv[1]), classification_ceiling="INTER
     open("spread", "w").close()
     grown, status = nodes(), fleet.wait().status
 wait_for(lambda: not nodes())
-print(json.dumps([before, grown, list(used), status]))
+with open("seen.json", "w") as file:  # not on standard output, where Ray prints at any time
+    json.dump([before, grown, list(used), status], file)
 """
 
 
@@ -71,7 +72,7 @@ def test_the_cluster_grows_for_a_wide_fleet_and_shrinks_afterwards(network, prov
         RAY_FAKE_CLUSTER="1", RAY_enable_autoscaler_v2="1", AUTOSCALER_UPDATE_INTERVAL_S="1",
         RAY_CLOUD_INSTANCE_ID=HEAD, RAY_OVERRIDE_NODE_ID_FOR_TESTING=HEAD,
     )  # fmt: skip
-    output = head.check("python", "-c", PROGRAM, json.dumps(provider.model))
-    before, grown, used, status = json.loads(output.splitlines()[-1])
+    head.check("python", "-c", PROGRAM, json.dumps(provider.model))
+    before, grown, used, status = json.loads((head.disk / "seen.json").read_text())
     assert (before, status) == ({}, "completed")
     assert grown == dict.fromkeys(used, "INTERNAL")  # four CPUs for 32 sessions, and none that they may not use

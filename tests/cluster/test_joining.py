@@ -83,7 +83,7 @@ PROGRAM = """
 import json, os, sys, urllib.request
 import mobula, ray
 
-ray.init(sys.argv[1])
+ray.init(sys.argv[1], log_to_driver=False)
 taken = ray.util.placement_group([{"CPU": 1}, {"CPU": 1}])
 ray.get(taken.ready())
 
